@@ -1,0 +1,26 @@
+"""Names for array types, and two ways to cut up rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    """Cut `count` rows into consecutive slices of at most `size`."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def group_rows(labels: Ints) -> list[tuple[int, Ints]]:
+    """Return each label that occurs, with its rows in order. Labels are small and not negative."""
+    sizes = np.bincount(labels)
+    present = np.flatnonzero(sizes)
+    if len(present) <= 1:
+        return [(int(label), np.arange(len(labels))) for label in present]
+    # NumPy sorts 8- and 16-bit integers by radix, in linear time.
+    order = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")
+    return list(zip(present.tolist(), np.split(order, np.cumsum(sizes[present])[:-1]), strict=True))

@@ -1,0 +1,128 @@
+"""What every command shares: options, Kaldi's log lines, signals and exit codes."""
+
+import gc
+import logging
+import os
+import shlex
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import NoReturn
+
+from kaldi_mplda import __version__
+from kaldi_mplda.errors import DataWarning, InputError
+from kaldi_mplda.kaldi import options as kaldi_options
+from kaldi_mplda.kaldi.options import Option
+from kaldi_mplda.kaldi.streams import kill_children
+from kaldi_mplda.parallel import num_threads, thread_count
+
+log = logging.getLogger("kaldi_mplda")
+
+_LEVELS = {logging.DEBUG: "VLOG[1]", logging.INFO: "LOG"}
+
+
+class NothingDone(InputError):
+    """The input held nothing to process: Kaldi's exit status 1."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A command. `action` gets the options and then the positionals, and imports what it needs
+    itself, so that `--help` is quick and the thread limits are set before NumPy loads.
+
+    `positionals` is written as in the usage line; a last one in square brackets may repeat.
+    """
+
+    name: str
+    description: str
+    positionals: str
+    example: str
+    options: Sequence[Option]
+    action: Callable[..., None]
+
+    def usage(self) -> str:
+        return (
+            f"{self.description.strip()}\n\nUsage: {self.name} [options] {self.positionals}\n"
+            f"e.g.: {self.example}\n\n{kaldi_options.describe(self.options)}\n"
+        )
+
+    def main(self) -> NoReturn:
+        """Run as a process."""
+        os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+        gc.set_threshold(200_000)  # tables are millions of objects, none of them in a cycle
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, _interrupt)
+        status = self.run(sys.argv[1:])
+        with suppress(OSError):
+            sys.stderr.flush()
+        os._exit(status)  # outputs are closed; waiting for threads and unloading gain nothing
+
+    def run(self, argv: Sequence[str]) -> int:
+        """Run with these arguments, and return the exit status."""
+        handler = _log_handler(self.name)
+        log.addHandler(handler)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("always", DataWarning)
+                warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=3)  # type: ignore[assignment]
+                return self._run(argv)
+        except InputError as error:
+            log.error("%s", error)
+            return 1 if isinstance(error, NothingDone) else 255
+        except KeyboardInterrupt:
+            log.error("interrupted")
+            return 255
+        except Exception as error:
+            cause = "out of memory" if isinstance(error, MemoryError) else type(error).__name__
+            log.error("%s: %s", cause, error, exc_info=log.isEnabledFor(logging.DEBUG))
+            return 255
+        finally:
+            kill_children()
+            log.removeHandler(handler)
+
+    def _run(self, argv: Sequence[str]) -> int:
+        values, positionals = kaldi_options.parse(argv, self.options)
+        options = SimpleNamespace(**values)
+        if options.help:
+            print(self.usage(), file=sys.stderr)
+            return 0
+        if options.print_args:
+            print(shlex.join([self.name, *argv]), file=sys.stderr)
+        required, repeats, _ = self.positionals.partition("[")
+        expected = required.count("<")
+        if len(positionals) < expected or (len(positionals) > expected and not repeats):
+            print(self.usage(), file=sys.stderr)
+            if argv:
+                log.error(
+                    "expected %d arguments, got %d (options come first, as --name=value)",
+                    *(expected, len(positionals)),
+                )
+            return 1
+        log.setLevel(logging.DEBUG if options.verbose > 0 else logging.INFO)
+        with num_threads(options.num_threads):
+            os.environ["POLARS_MAX_THREADS"] = str(thread_count())
+            self.action(options, *positionals)
+        return 0
+
+
+def _interrupt(*_: object) -> None:
+    kill_children()  # a worker thread may be waiting on one
+    raise KeyboardInterrupt
+
+
+def _log_handler(program: str) -> logging.Handler:
+    def name_level(record: logging.LogRecord) -> bool:
+        record.level = _LEVELS.get(record.levelno, record.levelname)
+        record.line = record.getMessage().replace("\n", " ")
+        return True
+
+    handler = logging.StreamHandler(sys.stderr)
+    handler.addFilter(name_level)
+    origin = f"{program}[{__version__}]:%(funcName)s():%(filename)s:%(lineno)d"
+    handler.setFormatter(logging.Formatter(f"%(level)s ({origin}) %(line)s"))
+    return handler

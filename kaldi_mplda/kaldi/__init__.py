@@ -1,0 +1,1 @@
+"""Kaldi's conventions: options, logs, streams, tables, trial lists and model files."""

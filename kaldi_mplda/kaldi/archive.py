@@ -1,0 +1,107 @@
+"""Walk the entries of a table, whether it is an archive or a script, whatever it holds."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+
+from kaldi_mplda.errors import InputError, naming, quoted, warn
+from kaldi_mplda.kaldi.objects import Reader
+from kaldi_mplda.kaldi.specifiers import Rspecifier
+from kaldi_mplda.kaldi.streams import Buffer, read_bytes, split_offset
+from kaldi_mplda.kaldi.text import decode, decode_key, without_mark
+
+Value = TypeVar("Value")
+
+_RANGE = re.compile(r"(.*)\[(?:(\d{1,9}):(\d{1,9})|:)\]")
+
+
+def load(source: Rspecifier) -> Buffer:
+    """The bytes of the archive or script itself."""
+    data = read_bytes(source.stream)
+    with naming(source.name):
+        return without_mark(data)
+
+
+def entries(
+    source: Rspecifier, data: Buffer, read: Callable[[Reader], Value]
+) -> Iterator[tuple[str, Value]]:
+    """Yield each key with what `read` makes of its object. `data` comes from `load`."""
+    with naming(source.name):
+        if source.is_script:
+            yield from _script_entries(data, read, source)
+        else:
+            yield from _archive_entries(data, read, source)
+
+
+def duplicate_key(key: str) -> InputError:
+    return InputError(f"duplicate key {quoted(key)}; each key may appear only once")
+
+
+def parse_script(data: Buffer) -> dict[str, str]:
+    """Map each key of an scp file to the rest of its line. Blank lines are passed over."""
+    script: dict[str, str] = {}
+    number = 0
+    try:
+        for number, line in enumerate(bytes(data).splitlines(), 1):  # noqa: B007
+            if not (words := line.split(None, 1)):
+                continue
+            if len(words) == 1:
+                raise InputError(f"expected a key and a file name, found {quoted(line)}")
+            if words[1].startswith((b"\0B", b"[ ")) and not words[1].rstrip().endswith(b"|"):
+                raise InputError("this is an archive; read it with 'ark:', not 'scp:'")
+            if (key := decode_key(words[0])) in script:
+                raise duplicate_key(key)
+            script[key] = decode(words[1].rstrip())
+    except InputError as error:
+        raise InputError(f"line {number}: {error}") from None
+    return script
+
+
+def _archive_entries(
+    data: Buffer, read: Callable[[Reader], Value], source: Rspecifier
+) -> Iterator[tuple[str, Value]]:
+    reader, seen = Reader(data), set()
+    while word := reader.word():
+        start = reader.position
+        try:
+            key = decode_key(word)
+            value = read(reader.begin_object())
+        except InputError as error:
+            problem = f"key {quoted(word)}: {error}"
+            if not seen and re.match(rb"[^\n]*\S:\d+\s", data[start : start + 4096]):
+                problem += ". It looks like a script; read it with 'scp:'"
+            if not source.permissive:
+                raise InputError(problem) from None
+            warn(f"{source.name}: {problem}; reading stops here because of the 'p' flag")
+            return
+        if key in seen:
+            raise duplicate_key(key)
+        seen.add(key)
+        yield key, value
+
+
+def _script_entries(
+    data: Buffer, read: Callable[[Reader], Value], source: Rspecifier
+) -> Iterator[tuple[str, Value]]:
+    contents = lru_cache(maxsize=256)(read_bytes)  # each mapping holds a file descriptor
+    for key, target in parse_script(data).items():
+        try:
+            span = _RANGE.fullmatch(target) if target.endswith("]") else None
+            path, offset = split_offset(span[1] if span else target)
+            value = read(Reader(contents(path), offset).begin_object())
+            yield key, _select(value, int(span[2]), int(span[3])) if span and span[2] else value
+        except InputError as error:
+            problem = f"key {quoted(key)} ({quoted(target)}): {error}"
+            if not source.permissive:
+                raise InputError(problem) from None
+            warn(f"{source.name}: {problem}; skipped because of the 'p' flag")
+
+
+def _select(value: Value, first: int, last: int) -> Value:
+    """Apply a range, which in Kaldi includes its end."""
+    if not isinstance(value, np.ndarray) or not first <= last < len(value):
+        raise InputError(f"the range [{first}:{last}] does not fit the object")
+    return value[first : last + 1]  # type: ignore[return-value]

@@ -1,0 +1,78 @@
+"""Write tables, given a wspecifier."""
+
+import io
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats
+from kaldi_mplda.errors import InputError, naming, quoted
+from kaldi_mplda.kaldi.archive import parse_script
+from kaldi_mplda.kaldi.objects import BINARY_MARK
+from kaldi_mplda.kaldi.specifiers import Wspecifier, parse_wspecifier
+from kaldi_mplda.kaldi.streams import open_output, read_bytes
+from kaldi_mplda.kaldi.text import without_mark
+
+
+class TableWriter:
+    """Takes one entry at a time. Made by `open_table`."""
+
+    def __init__(self, write: Callable[[str, bytes], None], binary: bool) -> None:
+        self.write_bytes = write
+        self._binary = binary
+
+    def write_float(self, key: str, value: float) -> None:
+        binary = BINARY_MARK + struct.pack("<bf", 4, value)
+        self.write_bytes(key, binary if self._binary else b"%.7g \n" % value)
+
+    def write_array(self, key: str, values: Floats) -> None:
+        """Write a vector or a matrix in single precision."""
+        from kaldiio import save_ark
+
+        entry = io.BytesIO()
+        save_ark(entry, {"": values.astype(np.float32, copy=False)}, text=not self._binary)
+        self.write_bytes(key, entry.getvalue()[1:])
+
+
+@contextmanager
+def open_table(wspecifier: str) -> Iterator[TableWriter]:
+    """Open a table for writing. Its files appear only if the block ends without an error."""
+    target = parse_wspecifier(wspecifier)
+    if target.archive is None:
+        yield TableWriter(_writer_to_listed_files(target), target.binary)
+        return
+    with ExitStack() as stack:
+        script = stack.enter_context(open_output(target.script)) if target.script else None
+        archive = stack.enter_context(open_output(target.archive))
+        position = 0
+
+        def write(key: str, data: bytes) -> None:
+            nonlocal position
+            position += archive.write(key.encode() + b" ")
+            if script:
+                script.write(f"{key} {target.archive}:{position}\n".encode())
+            position += archive.write(data)
+            if target.flush:
+                archive.flush()
+
+        yield TableWriter(write, target.binary)
+        if script:
+            script.flush()  # a full disk must show before the archive is put in place
+
+
+def _writer_to_listed_files(target: Wspecifier) -> Callable[[str, bytes], None]:
+    name = target.script or "-"
+    data = read_bytes(name)
+    with naming(name):
+        files = parse_script(without_mark(data))
+
+    def write(key: str, data: bytes) -> None:
+        if key in files:
+            with open_output(files[key]) as stream:
+                stream.write(data)
+        elif not target.permissive:
+            raise InputError(f"{name}: no file is listed for key {quoted(key)}")
+
+    return write

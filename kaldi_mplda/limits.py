@@ -1,0 +1,17 @@
+"""Sizes past which input is refused, each well above what users bring."""
+
+from kaldi_mplda.errors import InputError
+
+MAX_DIMENSION = 4096
+MAX_COMPONENTS = 32
+MAX_KEY_BYTES = 4096
+
+
+def check_dimension(dimension: int) -> None:
+    if not 1 <= dimension <= MAX_DIMENSION:
+        raise InputError(f"the dimension is {dimension}, but must be 1 to {MAX_DIMENSION}")
+
+
+def check_components(count: int) -> None:
+    if not 1 <= count <= MAX_COMPONENTS:
+        raise InputError(f"there are {count} components, but there must be 1 to {MAX_COMPONENTS}")

@@ -1,0 +1,93 @@
+"""Share work among the cores that the process was given.
+
+Work is cut into blocks that do not depend on the number of threads, so results do not either.
+BLAS runs on one thread meanwhile: its own workers spin while they wait, which ruins a node that
+several jobs share, and they cannot help with the element-wise half of our work.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_chosen: ContextVar[int] = ContextVar("threads", default=0)
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+def thread_count() -> int:
+    """The number set by `num_threads`, or else the cores that this process may run on."""
+    if _chosen.get():
+        return _chosen.get()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return max(1, min(cores or 1, int(granted))) if granted.isdecimal() else cores or 1
+
+
+@contextmanager
+def num_threads(count: int) -> Iterator[None]:
+    """Use `count` threads inside this block; 0 means every core that the process was given."""
+    token = _chosen.set(count)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS to one thread until the last caller, on any thread, has left."""
+    if os.environ.get("OPENBLAS_NUM_THREADS") == os.environ.get("MKL_NUM_THREADS") == "1":
+        yield
+        return
+    with _blas_lock:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if (limit := _blas_limits.pop()) is not None:
+                limit.restore_original_limits()
+
+
+def parallel_imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` in order, from threads that run only a few items ahead."""
+    threads, remaining = thread_count(), iter(items)
+    first = list(islice(remaining, 2))
+    with serial_blas():
+        if threads == 1 or len(first) < 2:
+            yield from map(function, chain(first, remaining))
+            return
+        # A worker that calls this function again does that work itself.
+        pool = ThreadPoolExecutor(threads, initializer=_chosen.set, initargs=(1,))
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in chain(first, remaining):
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Return `[function(item) for item in items]`, computed on several threads."""
+    return list(parallel_imap(function, items))
