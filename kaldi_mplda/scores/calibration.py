@@ -1,0 +1,306 @@
+"""Turn scores into log-likelihood ratios that mean the same in quiet and in noise.
+
+With e and t short feature vectors made from the SNR and duration of a trial's two sides,
+
+    llr = exp(e' A t) (score - pivot) + e' B t
+
+The first feature is 1, so A[0, 0] and B[0, 0] are the usual affine calibration, the first row and
+column hold what each side does alone, and the rest what they do together (matched noise, say).
+The slope is positive, so among trials of equal quality the order of the scores is kept.
+A and B minimise the prior-weighted cross-entropy plus a light ridge penalty.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.scores.metrics import Cost, Floats, check_trials, log_loss_bits
+
+N_FEATURES = 5  # 1, noise share, its square, "SNR unknown", log duration
+_QUALITY_RIDGE = 5e-3  # does not fade with more trials, since they come from the same few speakers
+_TRIALS_PER_CLASS = 200_000
+_BLOCK = 1 << 15
+_MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Quality:
+    """What is known about the utterances of one side, one value each.
+
+    Attributes:
+        snr: (n,) in dB; NaN where it is unknown.
+        duration: (n,) in seconds.
+    """
+
+    snr: ArrayLike | None = None
+    duration: ArrayLike | None = None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A fitted calibration; every value is finite.
+
+    Attributes:
+        pivot: (1,) the score about which the slope turns.
+        log_slope: (5, 5) A; enrolment features index the rows.
+        offset: (5, 5) B.
+        enroll_ranges: (2, 3) lowest, mean and highest value fitted on, of the noise share (row 0)
+            and the log duration (row 1). A quality with no spread is not used.
+        test_ranges: (2, 3) the same for the test side.
+    """
+
+    pivot: Floats
+    log_slope: Floats
+    offset: Floats
+    enroll_ranges: Floats
+    test_ranges: Floats
+
+    def __post_init__(self) -> None:
+        square = (N_FEATURES, N_FEATURES)
+        shapes = [(1,), square, square, (2, 3), (2, 3)]
+        for (name, value), shape in zip(vars(self).items(), shapes, strict=True):
+            if np.shape(value) != shape or not np.isfinite(value).all():
+                raise InputError(f"the calibration's {name} must be finite and of shape {shape}")
+
+    def needs(self, side: str) -> tuple[str, ...]:
+        """The fields of `Quality` that must be given for the side "enroll" or "test"."""
+        ranges = {"enroll": self.enroll_ranges, "test": self.test_ranges}[side]
+        return tuple(np.array(["snr", "duration"])[ranges[:, 2] > ranges[:, 0]].tolist())
+
+    def prepare(self, enroll: Quality | None, test: Quality | None) -> PreparedCalibration:
+        """Do the per-utterance work, once for any number of trials."""
+        for side, quality in (("enroll", enroll), ("test", test)):
+            for name in self.needs(side):
+                if getattr(quality, name, None) is None:
+                    raise InputError(f"the calibration was fitted with the {side} {name}: give it")
+        e = _features(_measures(enroll), self.enroll_ranges)
+        t = _features(_measures(test), self.test_ranges)
+        return PreparedCalibration(float(self.pivot[0]), e @ self.log_slope, e @ self.offset, t)
+
+
+@dataclass(frozen=True)
+class PreparedCalibration:
+    """A calibration bound to utterances. A side with one row stands for all of its utterances."""
+
+    pivot: float
+    enroll_log_slope: Floats  # (n_enroll, 5) e'A
+    enroll_offset: Floats  # (n_enroll, 5) e'B
+    test_features: Floats  # (n_test, 5) t
+
+    def apply_matrix(self, scores: ArrayLike) -> Floats:
+        """Calibrate the (n_enroll, n_test) scores of every pair."""
+        llrs = np.asarray(scores, dtype=np.float64) - self.pivot
+        sizes = len(self.enroll_offset), len(self.test_features)
+        if llrs.ndim != 2 or any(n not in (1, m) for n, m in zip(sizes, llrs.shape, strict=True)):
+            raise InputError(f"scores of shape {llrs.shape} do not fit qualities for {sizes}")
+        work = self.enroll_log_slope @ self.test_features.T
+        llrs *= np.exp(work, out=work)
+        llrs += np.matmul(self.enroll_offset, self.test_features.T, out=work)
+        return llrs
+
+    def apply_pairs(self, scores: ArrayLike, pairs: ArrayLike) -> Floats:
+        """Calibrate the (n,) scores of the (n, 2) enrolment and test row numbers `pairs`."""
+        llrs = np.asarray(scores, dtype=np.float64) - self.pivot
+        rows = _check_pairs(pairs, llrs)
+        for start in range(0, len(llrs), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            e, t = rows[block, 0], _take(self.test_features, rows[block, 1])
+            llrs[block] *= np.exp(np.einsum("ij,ij->i", _take(self.enroll_log_slope, e), t))
+            llrs[block] += np.einsum("ij,ij->i", _take(self.enroll_offset, e), t)
+        return llrs
+
+
+def fit_calibration(
+    scores: ArrayLike,
+    is_target: ArrayLike,
+    pairs: ArrayLike | None = None,
+    enroll_quality: Quality | None = None,
+    test_quality: Quality | None = None,
+    p_target: float = 0.5,
+) -> Calibration:
+    """Fit a calibration on labelled trials. Without qualities it is plain affine.
+
+    Args:
+        scores: (n,) on any scale.
+        is_target: (n,) booleans.
+        pairs: (n, 2) row numbers into the enrolment and the test quality.
+        enroll_quality: SNR and duration of the enrolments, if known.
+        test_quality: the same for the test utterances.
+        p_target: the prior at which the fit should be best. It is not part of the output.
+    """
+    values, labels = check_trials(scores, is_target)
+    prior_log_odds = -Cost(p_target).threshold
+    measures = _measures(enroll_quality), _measures(test_quality)
+    if pairs is None:
+        if any(len(side) > 1 for side in measures):
+            raise InputError("qualities need pairs, to say which utterances each trial joins")
+        pairs = np.broadcast_to(0, (len(values), 2))
+    rows = _check_pairs(pairs, values)
+
+    targets, target_weights = _thin(np.flatnonzero(labels), values, hardest=-1)
+    others, other_weights = _thin(np.flatnonzero(~labels), values, hardest=1)
+    kept = np.concatenate([targets, others])
+    enroll, test = (_take(side, rows[kept, i]) for i, side in enumerate(measures))
+    enroll_ranges, test_ranges = _ranges(enroll), _ranges(test)
+
+    pivot = float(np.median(values[targets]) + np.median(values[others])) / 2
+    centred = values[kept].astype(np.float64) - pivot
+    spread = float(np.median(np.abs(centred)) or np.abs(centred).max() or 1)
+    # Dividing by the prior's entropy gives the penalty the same strength at every prior.
+    entropy = -p_target * np.log2(p_target) - (1 - p_target) * np.log2(1 - p_target)
+    ridge = np.full((2, N_FEATURES, N_FEATURES), _QUALITY_RIDGE)
+    ridge[:, 0, 0] = 0
+    regression = _Regression(
+        scores=centred / spread,
+        signs=np.where(labels[kept], 1.0, -1.0),
+        weights=np.concatenate([p_target * target_weights, (1 - p_target) * other_weights])
+        / entropy,
+        enroll=_features(enroll, enroll_ranges),
+        test=_features(test, test_ranges),
+        prior_log_odds=prior_log_odds,
+        ridge=ridge.ravel() + 0.1 / min(len(targets), len(others)),
+    )
+    log_slope, offset = regression.solve().reshape(ridge.shape)
+    log_slope[0, 0] -= np.log(spread)
+    return Calibration(np.array([pivot]), log_slope, offset, enroll_ranges, test_ranges)
+
+
+def _measures(quality: Quality | None) -> Floats:
+    """(n, 2) noise share and log duration, NaN where unknown; one row if nothing is known.
+
+    The noise's share of the amplitude, 1 / (1 + 10^(SNR / 20)), levels off as the effect of noise
+    does, so that a nominal 100 dB lies next to a measured 40 dB.
+    """
+    quality = quality or Quality()
+    snr, duration = (
+        np.asarray(np.nan if values is None else values, dtype=np.float64)
+        for values in (quality.snr, quality.duration)
+    )
+    if max(snr.ndim, duration.ndim) > 1 or (
+        snr.ndim and duration.ndim and snr.size != duration.size
+    ):
+        raise InputError(
+            f"SNR and duration need one value an utterance, not shapes {snr.shape}, {duration.shape}"
+        )
+    if quality.duration is not None and not (np.isfinite(duration) & (duration > 0)).all():
+        raise InputError("durations must be positive and finite")
+    noise_share = (1 - np.tanh(snr * np.log(10) / 40)) / 2
+    return np.column_stack(np.broadcast_arrays(noise_share, np.log(duration)))
+
+
+def _ranges(measures: Floats) -> Floats:
+    """(2, 3) low end, mean and high end of each measure; zeros for one that hardly varies."""
+    ranges = np.zeros((2, 3))
+    for row, column in zip(ranges, measures.T, strict=True):
+        known = column[~np.isnan(column)]
+        if known.size:
+            low, high = np.quantile(known, [0.005, 0.995])
+            if high - low > 1e-3:
+                row[:] = low, known.clip(low, high).mean(), high
+    return ranges
+
+
+def _features(measures: Floats, ranges: Floats) -> Floats:
+    """(n, 5) features of order one. An unknown SNR counts as the mean and raises its own flag."""
+    low, mean, high = ranges.T
+    used = high > low
+    scaled = 3 * (measures.clip(low, high) - mean) / np.where(used, high - low, 1)
+    noise, duration = np.nan_to_num(scaled).T
+    unknown = np.isnan(measures[:, 0]) & used[0]
+    return np.column_stack([np.ones(len(noise)), noise, noise**2 / 2, unknown, duration])
+
+
+def _check_pairs(pairs: ArrayLike, scores: NDArray[Any]) -> NDArray[np.integer[Any]]:
+    rows = np.asarray(pairs)
+    if scores.ndim != 1 or rows.shape != (len(scores), 2) or rows.dtype.kind not in "iu":
+        raise InputError(
+            f"pairs must hold two row numbers a score, not {rows.dtype} of shape {rows.shape} "
+            f"for scores of shape {scores.shape}"
+        )
+    return rows
+
+
+def _take(side: Floats, rows: NDArray[np.integer[Any]]) -> Floats:
+    if len(side) == 1:
+        return np.broadcast_to(side, (len(rows), side.shape[1]))
+    if rows.min() < 0 or rows.max() >= len(side):
+        raise InputError(f"pairs name rows outside the {len(side)} utterances with a quality")
+    return side.take(rows, axis=0)
+
+
+def _thin(
+    trials: NDArray[np.intp], scores: NDArray[Any], hardest: int
+) -> tuple[NDArray[np.intp], Floats]:
+    """At most `_TRIALS_PER_CLASS` of one class's trials, and weights that sum to 1.
+
+    The hardest trials (highest `hardest * score`) carry most of the loss and are all kept.
+    A fixed sample stands in for the rest.
+    """
+    n, half = len(trials), _TRIALS_PER_CLASS // 2
+    if n <= _TRIALS_PER_CLASS:
+        return trials, np.full(n, 1 / n)
+    order = np.argpartition(hardest * scores[trials], n - half)
+    easy = order[np.random.default_rng(0).choice(n - half, half, replace=False)]
+    weights = np.repeat([(n - half) / half, 1], half) / n
+    return trials[np.concatenate([easy, order[n - half :]])], weights
+
+
+@dataclass(frozen=True)
+class _Regression:
+    """Weighted logistic regression in the flattened (A, B), by damped Gauss-Newton steps."""
+
+    scores: Floats
+    signs: Floats  # +1 for a target, -1 otherwise
+    weights: Floats
+    enroll: Floats
+    test: Floats
+    prior_log_odds: float
+    ridge: Floats
+
+    def solve(self) -> Floats:
+        parameters = np.zeros_like(self.ridge)
+        loss = self._loss(parameters)
+        for _ in range(_MAX_STEPS):
+            step = self._step(parameters)
+            step /= max(1, np.abs(step).max())  # keeps exp() far from overflow
+            while (new_loss := self._loss(parameters + step)) > loss:
+                step /= 2
+            parameters += step
+            if loss - new_loss < 1e-8:
+                break
+            loss = new_loss
+        return parameters
+
+    def _forward(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """Each trial's sloped score, and its posterior log odds in favour of the true label."""
+        log_slope, offset = (
+            np.einsum("ij,ij->i", self.enroll @ matrix, self.test)
+            for matrix in parameters.reshape(2, N_FEATURES, N_FEATURES)
+        )
+        sloped = np.exp(log_slope) * self.scores
+        return sloped, self.signs * (sloped + offset + self.prior_log_odds)
+
+    def _loss(self, parameters: Floats) -> float:
+        _, margins = self._forward(parameters)
+        nats = np.log(2) * self.weights @ log_loss_bits(margins)
+        return float(nats + self.ridge @ parameters**2 / 2)
+
+    def _step(self, parameters: Floats) -> Floats:
+        sloped, margins = self._forward(parameters)
+        wrong = (1 - np.tanh(margins / 2)) / 2
+        pull, curvature = self.weights * self.signs * wrong, self.weights * wrong * (1 - wrong)
+        descent, hessian = -self.ridge * parameters, np.diag(self.ridge)
+        for start in range(0, len(sloped), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            products = np.einsum("ij,ik->ijk", self.enroll[block], self.test[block])
+            products = products.reshape(-1, N_FEATURES**2)
+            jacobian = np.hstack([products * sloped[block, None], products])
+            descent += pull[block] @ jacobian
+            jacobian *= np.sqrt(curvature[block, None])
+            hessian += jacobian.T @ jacobian
+        return np.linalg.solve(hessian, descent)

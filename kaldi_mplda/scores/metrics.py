@@ -1,0 +1,275 @@
+"""Detection metrics of one system: EER, detection costs and Cllr.
+
+A trial is accepted when its score is at least the threshold, so tied scores stand or fall together.
+Actual costs and Cllr read the scores as natural-log likelihood ratios.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kaldi_mplda.errors import InputError
+
+Floats = NDArray[np.float64]
+Booleans = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """An operating point: the prior of a target, and what each kind of error costs."""
+
+    p_target: float = 0.01
+    c_miss: float = 1.0
+    c_fa: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.p_target < 1:
+            raise InputError(f"the target prior must lie between 0 and 1, not {self.p_target}")
+        if not (self.c_miss > 0 and self.c_fa > 0 and 0 < self.beta < math.inf):
+            raise InputError(f"costs must be positive and finite, not {self.c_miss}, {self.c_fa}")
+
+    @property
+    def beta(self) -> float:
+        """How much more the false-alarm rate weighs than the miss rate."""
+        return self.c_fa / self.c_miss * (1 - self.p_target) / self.p_target
+
+    @property
+    def threshold(self) -> float:
+        """The Bayes threshold on a log-likelihood ratio."""
+        return math.log(self.beta)
+
+    def normalised(self, p_miss: Floats, p_fa: Floats) -> Floats:
+        """The expected cost over that of the better of always and never accepting."""
+        return (p_miss + self.beta * p_fa) / min(1, self.beta)
+
+
+DEFAULT_COST = Cost()
+_SRE12_COSTS = Cost(0.01), Cost(0.001)
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """One system on one set of trials. Costs are normalised, and Cllr is in bits."""
+
+    eer_percent: float
+    eer_threshold: float
+    min_dcf: float
+    min_dcf_threshold: float  # infinite if it is best to accept nothing
+    act_dcf: float
+    act_dcf_threshold: float
+    min_c_primary: float
+    act_c_primary: float
+    cllr: float
+    min_cllr: float
+
+
+@dataclass(frozen=True)
+class ErrorCurve:
+    """Error rates at rising thresholds, from accepting everything to accepting nothing.
+
+    Rates are (T,), or (R, T) for R resamplings of the trials.
+    """
+
+    thresholds: Floats  # (T,)
+    p_miss: Floats
+    p_fa: Floats  # all non-targets pooled
+    p_fa_primary: Floats  # SRE12's: the mean of the rates of known and unknown non-targets
+
+    @classmethod
+    def from_counts(cls, thresholds: Floats, below: list[NDArray[Any]]) -> ErrorCurve:
+        """From the number of trials below each threshold, for each of `split_classes`.
+
+        As in the scorer of the papers' author, an absent kind of non-target has a rate of zero.
+        """
+        targets, *kinds = below
+        pooled = np.sum(kinds, axis=0)
+        p_fa = p_fa_primary = _share(pooled[..., -1:] - pooled, pooled)
+        if len(kinds) > 1:
+            p_fa_primary = np.mean([_share(n[..., -1:] - n, n) for n in kinds], axis=0)
+        return cls(thresholds, _share(targets, targets), p_fa, p_fa_primary)
+
+    def eer(self) -> Floats:
+        """Where the straight lines between the curve's points cross P_miss = P_fa."""
+        gap = self.p_miss - self.p_fa
+        around = np.argmax(gap >= 0, axis=-1, keepdims=True) + np.array([-1, 0])
+        miss, gap = (np.take_along_axis(x, around, axis=-1).T for x in (self.p_miss, gap))
+        return np.asarray((miss[0] * gap[1] - miss[1] * gap[0]) / (gap[1] - gap[0]))
+
+    def error_metrics(self, cost: Cost) -> dict[str, Floats]:
+        """The fields of `Metrics` that count errors. The curve must hold `bayes_thresholds`."""
+
+        def min_and_actual(cost: Cost, p_fa: Floats) -> Floats:
+            costs = cost.normalised(self.p_miss, p_fa)
+            actual = costs[..., np.searchsorted(self.thresholds, cost.threshold)]
+            return np.array([costs.min(axis=-1), actual])
+
+        dcf = min_and_actual(cost, self.p_fa)
+        primary = np.mean([min_and_actual(c, self.p_fa_primary) for c in _SRE12_COSTS], axis=0)
+        return {
+            "eer_percent": 100 * self.eer(),
+            "min_dcf": dcf[0],
+            "act_dcf": dcf[1],
+            "min_c_primary": primary[0],
+            "act_c_primary": primary[1],
+        }
+
+    def min_cllr(self) -> float:
+        """Cllr after the best rising map from scores to likelihood ratios.
+
+        That map is constant along each edge of the curve's convex hull, and equals its slope.
+        """
+        miss, fa = self.p_miss, self.p_fa
+        while True:
+            targets, others = np.diff(miss), -np.diff(fa)
+            # A point goes if it repeats the one before; with none such, if it is not a convex turn.
+            keep = np.append(True, targets + others > 0)
+            if keep.all():
+                keep[1:-1] = targets[:-1] * others[1:] < targets[1:] * others[:-1]
+            if keep.all():
+                break
+            miss, fa = miss[keep], fa[keep]
+        shares = np.array([targets, others])[:, (targets > 0) & (others > 0)]
+        return float(np.sum(shares * np.log2(shares.sum(axis=0) / shares)) / 2)
+
+    def thinned(self, n_points: int) -> NDArray[np.intp]:
+        """Indices of at most about `n_points` points, evenly spread on logarithmic axes."""
+        if len(self.thresholds) <= n_points:
+            return np.arange(len(self.thresholds))
+        length = np.zeros(len(self.thresholds))
+        for sign, rate in ((1, self.p_miss), (-1, self.p_fa)):
+            length += sign * np.log(rate + rate.min(where=rate > 0, initial=1))
+        marks = np.searchsorted(length, np.linspace(length[0], length[-1], n_points))
+        return np.unique(np.append(marks, len(length) - 1))
+
+
+def compute_metrics(
+    scores: ArrayLike,
+    is_target: ArrayLike,
+    cost: Cost = DEFAULT_COST,
+    is_known: ArrayLike | None = None,
+) -> Metrics:
+    """Every metric of one system.
+
+    Args:
+        scores: (n,) finite; higher means more likely a target.
+        is_target: (n,) booleans.
+        cost: the operating point of the minimum and actual DCF.
+        is_known: (n,) marks SRE12's known non-targets. Without it C_primary pools the non-targets.
+    """
+    return measure(scores, is_target, cost, is_known)[0]
+
+
+def measure(
+    scores: ArrayLike,
+    is_target: ArrayLike,
+    cost: Cost = DEFAULT_COST,
+    is_known: ArrayLike | None = None,
+) -> tuple[Metrics, ErrorCurve]:
+    """As `compute_metrics`, together with the curve that they were read from."""
+    values, labels = check_trials(scores, is_target)
+    classes = [
+        values[mask].astype(np.float64, copy=False) for mask in split_classes(labels, is_known)
+    ]
+    for members in classes:
+        members.sort()
+    corners = [_corners(classes[0], others) for others in classes[1:]]
+    thresholds = np.unique(np.concatenate([*corners, bayes_thresholds(cost), [np.inf]]))
+    curve = ErrorCurve.from_counts(thresholds, [np.searchsorted(c, thresholds) for c in classes])
+
+    target_bits = _total_bits(classes[0]) / len(classes[0])
+    other_bits = sum(_total_bits(c, sign=-1) for c in classes[1:]) / (len(values) - len(classes[0]))
+    metrics = Metrics(
+        **{name: float(value) for name, value in curve.error_metrics(cost).items()},
+        eer_threshold=_eer_threshold(classes),
+        min_dcf_threshold=float(thresholds[cost.normalised(curve.p_miss, curve.p_fa).argmin()]),
+        act_dcf_threshold=cost.threshold,
+        cllr=(target_bits + other_bits) / 2,
+        min_cllr=curve.min_cllr(),
+    )
+    return metrics, curve
+
+
+def check_trials(scores: ArrayLike, is_target: ArrayLike) -> tuple[NDArray[Any], Booleans]:
+    """Scores and labels as arrays, or an error if they cannot be evaluated."""
+    values = np.asarray(scores)
+    if values.ndim != 1 or values.dtype.kind not in "fiu":
+        raise InputError(f"scores must be one number a trial, not {values.dtype} {values.shape}")
+    labels = check_flags(is_target, "is_target", len(values))
+    if not np.isfinite(values).all():
+        row = np.isfinite(values).argmin()
+        raise InputError(f"the score of trial {row} is {values[row]}; scores must be finite")
+    n_targets = np.count_nonzero(labels)
+    if not 0 < n_targets < len(labels):
+        raise InputError(
+            "both kinds of trial are needed, but there are "
+            f"{n_targets} targets and {len(labels) - n_targets} non-targets"
+        )
+    return values, labels
+
+
+def check_flags(flags: ArrayLike, name: str, n_trials: int) -> Booleans:
+    """(n_trials,) booleans from booleans or from zeros and ones."""
+    array = np.asarray(flags)
+    if array.shape != (n_trials,):
+        raise InputError(f"{name} has shape {array.shape}, but there are {n_trials} trials")
+    if array.dtype != bool and not np.isin(array, (0, 1)).all():
+        raise InputError(f"{name} must hold booleans, or zeros and ones")
+    return array.astype(bool, copy=False)
+
+
+def split_classes(is_target: Booleans, is_known: ArrayLike | None) -> list[Booleans]:
+    """Masks of the targets, then of all non-targets or of the known and the unknown ones."""
+    if is_known is None:
+        return [is_target, ~is_target]
+    known = check_flags(is_known, "is_known", len(is_target))
+    return [is_target, ~is_target & known, ~is_target & ~known]
+
+
+def bayes_thresholds(cost: Cost) -> list[float]:
+    """The thresholds at which the actual costs are read."""
+    return [c.threshold for c in (cost, *_SRE12_COSTS)]
+
+
+def log_loss_bits(log_odds: Floats) -> Floats:
+    """log2(1 + exp(-x)) for log odds x in favour of the truth; faster than `np.logaddexp`."""
+    bits: Floats = (np.log1p(np.exp(-np.abs(log_odds))) - np.minimum(log_odds, 0)) / math.log(2)
+    return bits
+
+
+def _total_bits(scores: Floats, sign: int = 1) -> float:
+    blocks = np.array_split(scores, len(scores) // 2**15 + 1)
+    return float(sum(log_loss_bits(sign * block).sum() for block in blocks))
+
+
+def _share(counts: NDArray[Any], cumulative: NDArray[Any]) -> Floats:
+    return np.asarray(counts / np.maximum(cumulative[..., -1:], 1), dtype=np.float64)
+
+
+def _corners(targets: Floats, others: Floats) -> Floats:
+    """The scores at which the curve turns: those that start a run of one class, or a tie.
+
+    Both arguments are sorted. Between corners only one rate moves, so nothing is lost.
+    """
+    below, not_above = (np.searchsorted(others, targets, side) for side in ("left", "right"))
+    starts = np.append(True, not_above[1:] > below[:-1])
+    following = not_above[starts]
+    return np.concatenate([others[:1], targets[starts], others[following[following < len(others)]]])
+
+
+def _eer_threshold(classes: list[Floats]) -> float:
+    """The lowest score at which misses are at least as likely as false alarms."""
+    targets, *kinds = classes
+    n_others = sum(map(len, kinds))
+
+    def reached(threshold: float) -> bool:
+        false_alarms = n_others - sum(int(np.searchsorted(c, threshold)) for c in kinds)
+        return int(np.searchsorted(targets, threshold)) * n_others >= false_alarms * len(targets)
+
+    firsts = ((c, bisect.bisect_left(c, True, key=reached)) for c in classes)
+    return min((float(c[i]) for c, i in firsts if i < len(c)), default=math.inf)
