@@ -13,13 +13,13 @@ A and B minimise the prior-weighted cross-entropy plus a light ridge penalty.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.scores.metrics import Cost, Floats, check_trials, log_loss_bits
+from kaldi_mplda.scores.metrics import Cost, check_pairs, check_trials, log_loss_bits, per_trial
 
 N_FEATURES = 5  # 1, noise share, its square, "SNR unknown", log duration
 _QUALITY_RIDGE = 5e-3  # does not fade with more trials, since they come from the same few speakers
@@ -105,10 +105,9 @@ class PreparedCalibration:
 
     def apply_pairs(self, scores: ArrayLike, pairs: ArrayLike) -> Floats:
         """Calibrate the (n,) scores of the (n, 2) enrolment and test row numbers `pairs`."""
-        llrs = np.asarray(scores, dtype=np.float64) - self.pivot
-        rows = _check_pairs(pairs, llrs)
-        for start in range(0, len(llrs), _BLOCK):
-            block = slice(start, start + _BLOCK)
+        llrs = np.asarray(scores, dtype=np.float64).ravel() - self.pivot
+        rows = check_pairs(pairs, llrs.size)
+        for block in blocks(len(llrs), _BLOCK):
             e, t = rows[block, 0], _take(self.test_features, rows[block, 1])
             llrs[block] *= np.exp(np.einsum("ij,ij->i", _take(self.enroll_log_slope, e), t))
             llrs[block] += np.einsum("ij,ij->i", _take(self.enroll_offset, e), t)
@@ -140,7 +139,7 @@ def fit_calibration(
         if any(len(side) > 1 for side in measures):
             raise InputError("qualities need pairs, to say which utterances each trial joins")
         pairs = np.broadcast_to(0, (len(values), 2))
-    rows = _check_pairs(pairs, values)
+    rows = check_pairs(pairs, len(values))
 
     targets, target_weights = _thin(np.flatnonzero(labels), values, hardest=-1)
     others, other_weights = _thin(np.flatnonzero(~labels), values, hardest=1)
@@ -185,7 +184,7 @@ def _measures(quality: Quality | None) -> Floats:
         snr.ndim and duration.ndim and snr.size != duration.size
     ):
         raise InputError(
-            f"SNR and duration need one value an utterance, not shapes {snr.shape}, {duration.shape}"
+            f"SNR and duration need one value an utterance, not {snr.shape}, {duration.shape}"
         )
     if quality.duration is not None and not (np.isfinite(duration) & (duration > 0)).all():
         raise InputError("durations must be positive and finite")
@@ -215,27 +214,13 @@ def _features(measures: Floats, ranges: Floats) -> Floats:
     return np.column_stack([np.ones(len(noise)), noise, noise**2 / 2, unknown, duration])
 
 
-def _check_pairs(pairs: ArrayLike, scores: NDArray[Any]) -> NDArray[np.integer[Any]]:
-    rows = np.asarray(pairs)
-    if scores.ndim != 1 or rows.shape != (len(scores), 2) or rows.dtype.kind not in "iu":
-        raise InputError(
-            f"pairs must hold two row numbers a score, not {rows.dtype} of shape {rows.shape} "
-            f"for scores of shape {scores.shape}"
-        )
-    return rows
-
-
-def _take(side: Floats, rows: NDArray[np.integer[Any]]) -> Floats:
+def _take(side: Floats, rows: Ints) -> Floats:
     if len(side) == 1:
         return np.broadcast_to(side, (len(rows), side.shape[1]))
-    if rows.min() < 0 or rows.max() >= len(side):
-        raise InputError(f"pairs name rows outside the {len(side)} utterances with a quality")
-    return side.take(rows, axis=0)
+    return per_trial(side, rows)
 
 
-def _thin(
-    trials: NDArray[np.intp], scores: NDArray[Any], hardest: int
-) -> tuple[NDArray[np.intp], Floats]:
+def _thin(trials: Ints, scores: Floats, hardest: int) -> tuple[Ints, Floats]:
     """At most `_TRIALS_PER_CLASS` of one class's trials, and weights that sum to 1.
 
     The hardest trials (highest `hardest * score`) carry most of the loss and are all kept.
@@ -244,7 +229,7 @@ def _thin(
     n, half = len(trials), _TRIALS_PER_CLASS // 2
     if n <= _TRIALS_PER_CLASS:
         return trials, np.full(n, 1 / n)
-    order = np.argpartition(hardest * scores[trials], n - half)
+    order = np.argpartition(scores[trials] * float(hardest), n - half)
     easy = order[np.random.default_rng(0).choice(n - half, half, replace=False)]
     weights = np.repeat([(n - half) / half, 1], half) / n
     return trials[np.concatenate([easy, order[n - half :]])], weights
@@ -295,8 +280,7 @@ class _Regression:
         wrong = (1 - np.tanh(margins / 2)) / 2
         pull, curvature = self.weights * self.signs * wrong, self.weights * wrong * (1 - wrong)
         descent, hessian = -self.ridge * parameters, np.diag(self.ridge)
-        for start in range(0, len(sloped), _BLOCK):
-            block = slice(start, start + _BLOCK)
+        for block in blocks(len(sloped), _BLOCK):
             products = np.einsum("ij,ik->ijk", self.enroll[block], self.test[block])
             products = products.reshape(-1, N_FEATURES**2)
             jacobian = np.hstack([products * sloped[block, None], products])

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import bisect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from kaldi_mplda.arrays import Bools, Floats, Ints, blocks
 from kaldi_mplda.errors import InputError
-
-Floats = NDArray[np.float64]
-Booleans = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -96,9 +95,9 @@ class ErrorCurve:
 
     def eer(self) -> Floats:
         """Where the straight lines between the curve's points cross P_miss = P_fa."""
-        gap = self.p_miss - self.p_fa
-        around = np.argmax(gap >= 0, axis=-1, keepdims=True) + np.array([-1, 0])
-        miss, gap = (np.take_along_axis(x, around, axis=-1).T for x in (self.p_miss, gap))
+        gaps = self.p_miss - self.p_fa
+        around = np.argmax(gaps >= 0, axis=-1, keepdims=True) + np.array([-1, 0])
+        miss, gap = (np.take_along_axis(x, around, axis=-1).T for x in (self.p_miss, gaps))
         return np.asarray((miss[0] * gap[1] - miss[1] * gap[0]) / (gap[1] - gap[0]))
 
     def error_metrics(self, cost: Cost) -> dict[str, Floats]:
@@ -137,15 +136,20 @@ class ErrorCurve:
         shares = np.array([targets, others])[:, (targets > 0) & (others > 0)]
         return float(np.sum(shares * np.log2(shares.sum(axis=0) / shares)) / 2)
 
-    def thinned(self, n_points: int) -> NDArray[np.intp]:
-        """Indices of at most about `n_points` points, evenly spread on logarithmic axes."""
+    def best_threshold(self, cost: Cost) -> float:
+        """The lowest score that is accepted at the minimum DCF."""
+        return float(self.thresholds[cost.normalised(self.p_miss, self.p_fa).argmin()])
+
+    def thinned(self, n_points: int) -> ErrorCurve:
+        """At most about `n_points` of the points, evenly spread on logarithmic axes."""
         if len(self.thresholds) <= n_points:
-            return np.arange(len(self.thresholds))
+            return self
         length = np.zeros(len(self.thresholds))
         for sign, rate in ((1, self.p_miss), (-1, self.p_fa)):
             length += sign * np.log(rate + rate.min(where=rate > 0, initial=1))
         marks = np.searchsorted(length, np.linspace(length[0], length[-1], n_points))
-        return np.unique(np.append(marks, len(length) - 1))
+        kept = np.union1d(marks, [len(length) - 1])
+        return ErrorCurve(*(values[kept] for values in vars(self).values()))
 
 
 def compute_metrics(
@@ -187,7 +191,7 @@ def measure(
     metrics = Metrics(
         **{name: float(value) for name, value in curve.error_metrics(cost).items()},
         eer_threshold=_eer_threshold(classes),
-        min_dcf_threshold=float(thresholds[cost.normalised(curve.p_miss, curve.p_fa).argmin()]),
+        min_dcf_threshold=curve.best_threshold(cost),
         act_dcf_threshold=cost.threshold,
         cllr=(target_bits + other_bits) / 2,
         min_cllr=curve.min_cllr(),
@@ -195,7 +199,7 @@ def measure(
     return metrics, curve
 
 
-def check_trials(scores: ArrayLike, is_target: ArrayLike) -> tuple[NDArray[Any], Booleans]:
+def check_trials(scores: ArrayLike, is_target: ArrayLike) -> tuple[NDArray[Any], Bools]:
     """Scores and labels as arrays, or an error if they cannot be evaluated."""
     values = np.asarray(scores)
     if values.ndim != 1 or values.dtype.kind not in "fiu":
@@ -213,7 +217,7 @@ def check_trials(scores: ArrayLike, is_target: ArrayLike) -> tuple[NDArray[Any],
     return values, labels
 
 
-def check_flags(flags: ArrayLike, name: str, n_trials: int) -> Booleans:
+def check_flags(flags: ArrayLike, name: str, n_trials: int) -> Bools:
     """(n_trials,) booleans from booleans or from zeros and ones."""
     array = np.asarray(flags)
     if array.shape != (n_trials,):
@@ -223,7 +227,25 @@ def check_flags(flags: ArrayLike, name: str, n_trials: int) -> Booleans:
     return array.astype(bool, copy=False)
 
 
-def split_classes(is_target: Booleans, is_known: ArrayLike | None) -> list[Booleans]:
+def check_pairs(pairs: ArrayLike, n_trials: int) -> Ints:
+    """(n_trials, 2) enrolment and test row numbers."""
+    rows = np.asarray(pairs)
+    if rows.shape != (n_trials, 2) or rows.dtype.kind not in "iu":
+        raise InputError(
+            f"pairs must hold two row numbers for each of {n_trials} trials, "
+            f"not {rows.dtype} of shape {rows.shape}"
+        )
+    return rows
+
+
+def per_trial(values: NDArray[Any], rows: Ints) -> NDArray[Any]:
+    """The values of the utterances that one column of `pairs` names."""
+    if rows.size and (rows.min() < 0 or rows.max() >= len(values)):
+        raise InputError(f"pairs name rows outside the {len(values)} utterances given")
+    return values[rows]
+
+
+def split_classes(is_target: Bools, is_known: ArrayLike | None) -> list[Bools]:
     """Masks of the targets, then of all non-targets or of the known and the unknown ones."""
     if is_known is None:
         return [is_target, ~is_target]
@@ -238,13 +260,11 @@ def bayes_thresholds(cost: Cost) -> list[float]:
 
 def log_loss_bits(log_odds: Floats) -> Floats:
     """log2(1 + exp(-x)) for log odds x in favour of the truth; faster than `np.logaddexp`."""
-    bits: Floats = (np.log1p(np.exp(-np.abs(log_odds))) - np.minimum(log_odds, 0)) / math.log(2)
-    return bits
+    return (np.log1p(np.exp(-np.abs(log_odds))) - np.minimum(log_odds, 0)) / math.log(2)
 
 
 def _total_bits(scores: Floats, sign: int = 1) -> float:
-    blocks = np.array_split(scores, len(scores) // 2**15 + 1)
-    return float(sum(log_loss_bits(sign * block).sum() for block in blocks))
+    return float(sum(log_loss_bits(sign * scores[b]).sum() for b in blocks(len(scores), 1 << 15)))
 
 
 def _share(counts: NDArray[Any], cumulative: NDArray[Any]) -> Floats:
@@ -262,7 +282,7 @@ def _corners(targets: Floats, others: Floats) -> Floats:
     return np.concatenate([others[:1], targets[starts], others[following[following < len(others)]]])
 
 
-def _eer_threshold(classes: list[Floats]) -> float:
+def _eer_threshold(classes: Sequence[Floats]) -> float:
     """The lowest score at which misses are at least as likely as false alarms."""
     targets, *kinds = classes
     n_others = sum(map(len, kinds))

@@ -1,0 +1,132 @@
+"""ivector-mplda-eval"""
+
+import math
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+from kaldi_mplda.cli.program import Program, log
+from kaldi_mplda.errors import InputError, examples, naming, warn
+from kaldi_mplda.kaldi.options import Option
+from kaldi_mplda.kaldi.streams import open_output
+
+OPTIONS = (
+    Option("p-target", 0.01, "Prior probability of a target, for the DCF"),
+    Option("c-miss", 1.0, "Cost of a miss"),
+    Option("c-fa", 1.0, "Cost of a false alarm"),
+    Option("names", str, "Names of the systems, separated by commas; by default the file names"),
+    Option("test-utt2snr", str, "Rspecifier of the test utterances' SNR in dB; adds SNR bands"),
+    Option("snr-bands", "10,15,20,30", "Where the SNR bands meet, in dB"),
+    Option(
+        "missing-snr",
+        "fail",
+        "For a test utterance with no SNR: fail, or skip it in the bands",
+        choices=("fail", "skip"),
+    ),
+    Option("utt2spk", str, "Rspecifier of the test utterances' speakers; adds intervals"),
+    Option("num-resamples", 1000, "Resamplings of the speakers", minimum=2, maximum=10_000),
+    Option("confidence", 0.95, "Confidence level of the intervals"),
+    Option("srand", 0, "Seed of the resamplings", minimum=0),
+    Option("json", str, "Write the results here as JSON; '-' replaces the table"),
+    Option("det-plot", str, "Draw DET curves into this .png, .pdf or .svg file"),
+    Option("snr-plot", str, "Draw EER against test SNR into this .png, .pdf or .svg file"),
+)
+
+
+def evaluate(options: SimpleNamespace, trials_name: str, *score_names: str) -> None:
+    from kaldi_mplda.kaldi.score_files import LabelledTrials
+    from kaldi_mplda.kaldi.tables import read_tokens, table_name
+    from kaldi_mplda.scores.comparison import Resampling, compare_systems
+    from kaldi_mplda.scores.metrics import Cost
+    from kaldi_mplda.scores.report import format_json, format_table
+
+    names, edges = _system_names(options.names, score_names), _snr_edges(options.snr_bands)
+    cost = Cost(options.p_target, options.c_miss, options.c_fa)
+    resampling = Resampling(options.num_resamples, options.confidence, options.srand)
+    if options.snr_plot and not options.test_utt2snr:
+        raise InputError("--snr-plot needs --test-utt2snr")
+    drawings = []
+    if options.det_plot or options.snr_plot:
+        from kaldi_mplda.scores import plots
+
+        wanted = (options.det_plot, plots.plot_det), (options.snr_plot, plots.plot_eer_by_snr)
+        drawings = [(name, plots.image_format(name), plot) for name, plot in wanted if name]
+
+    trials = LabelledTrials(trials_name)
+    speakers = None
+    if options.utt2spk:
+        utt2spk = read_tokens(options.utt2spk)
+        with naming(table_name(options.utt2spk)):
+            speakers = trials.speakers(utt2spk)
+    comparison = compare_systems(
+        zip(names, map(trials.read_scores, score_names), strict=True),
+        trials.is_target,
+        trials.pairs,
+        cost=cost,
+        is_known=trials.is_known,
+        test_snr=_test_snr(options, trials.test_keys) if options.test_utt2snr else None,
+        snr_edges=edges,
+        speakers=speakers,
+        resampling=resampling,
+    )
+
+    outputs = [(name, plots.render(plot(comparison), form)) for name, form, plot in drawings]
+    if options.json:
+        outputs.append((options.json, format_json(comparison).encode()))
+    if options.json not in ("-", "/dev/stdout"):
+        outputs.append(("-", format_table(comparison).encode()))
+    with ExitStack() as stack:  # no file is replaced unless all can be written
+        for name, content in outputs:
+            stream = stack.enter_context(open_output(name))
+            stream.write(content)
+            stream.flush()
+    log.info("Evaluated %d systems on %d trials", len(names), len(trials.is_target))
+
+
+def _system_names(given: str | None, score_names: Sequence[str]) -> list[str]:
+    names = given.split(",") if given else score_names
+    if len(names) != len(score_names):
+        raise InputError(f"--names has {len(names)} names for {len(score_names)} score files")
+    return [os.fsencode(name.strip()).decode(errors="replace") for name in names]
+
+
+def _snr_edges(text: str) -> list[float]:
+    from kaldi_mplda.kaldi.text import number
+    from kaldi_mplda.scores.comparison import check_snr_edges
+
+    with naming("--snr-bands"):
+        edges = [number(os.fsencode(word)) for word in text.split(",")]
+        check_snr_edges(edges)
+    return edges
+
+
+def _test_snr(options: SimpleNamespace, keys: Sequence[str]) -> list[float]:
+    from kaldi_mplda.kaldi.tables import read_floats, table_name
+
+    table = read_floats(options.test_utt2snr)
+    if missing := [key for key in keys if key not in table]:
+        problem = (
+            f"{table_name(options.test_utt2snr)}: no SNR for {len(missing)} "
+            f"of the {len(keys)} test utterances: {examples(missing)}"
+        )
+        if len(missing) == len(keys):
+            raise InputError(problem)
+        if options.missing_snr == "fail":
+            raise InputError(f"{problem}; --missing-snr=skip leaves them out of the bands")
+        warn(f"{problem}; they are in no band")
+    return [table.get(key, math.nan) for key in keys]
+
+
+PROGRAM = Program(
+    "ivector-mplda-eval",
+    "Compare systems on labelled trials: EER, DCF, SRE12's C_primary and Cllr, overall and by\n"
+    "test SNR, with intervals and plots. Scores meet their labels by key, in any order.\n"
+    "Differences are taken from the first score file.",
+    "<labelled-trials-rxfilename> <scores-rxfilename> [<scores-rxfilename> ...]",
+    "ivector-mplda-eval --test-utt2snr=ark:data/test/utt2snr --utt2spk=ark:data/test/utt2spk "
+    "--det-plot=det.pdf data/test/trials exp/plda/scores exp/mplda/scores",
+    OPTIONS,
+    evaluate,
+)
+main = PROGRAM.main

@@ -1,0 +1,135 @@
+"""A comparison of systems as a text table and as JSON."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from kaldi_mplda.scores.comparison import Comparison, Condition, Result
+from kaldi_mplda.scores.intervals import Interval
+from kaldi_mplda.scores.metrics import Metrics
+
+_COLUMNS = {  # field of Metrics: heading, format
+    "eer_percent": ("EER%", ".2f"),
+    "eer_threshold": ("threshold", ".4g"),
+    "min_dcf": ("minDCF", ".4f"),
+    "min_dcf_threshold": ("threshold", ".4g"),
+    "act_dcf": ("actDCF", ".4f"),
+    "min_c_primary": ("minCprim", ".4f"),
+    "act_c_primary": ("actCprim", ".4f"),
+    "cllr": ("Cllr", ".3f"),
+    "min_cllr": ("minCllr", ".3f"),
+}
+_WITH_INTERVALS = ("eer_percent", "min_dcf", "cllr")
+
+
+def format_table(comparison: Comparison) -> str:
+    """One table for all trials and one for each band, a system to a row."""
+    cost, resampling = comparison.cost, comparison.resampling
+    lines = [
+        f"DCF at P_target={cost.p_target:g}, C_miss={cost.c_miss:g}, C_fa={cost.c_fa:g}; "
+        f"actDCF accepts scores from {cost.threshold:.4g} up."
+    ]
+    if resampling:
+        lines.append(
+            f"{100 * resampling.confidence:g}% intervals from {resampling.n_resamples} resamplings "
+            f"of {comparison.n_speakers} speakers; * marks a difference whose interval excludes 0."
+        )
+    for condition in (comparison.overall, *comparison.bands):
+        title = f"Test SNR {condition.band}" if condition.band else "All trials"
+        lines += [
+            "",
+            f"{title}: {condition.n_targets} targets, {condition.n_nontargets} non-targets",
+        ]
+        if condition.results:
+            lines += _metric_lines(comparison.names, condition.results)
+            if condition.results[0].intervals:
+                lines += _interval_lines(comparison.names, condition.results)
+    return "\n".join(lines) + "\n"
+
+
+def format_json(comparison: Comparison) -> str:
+    """Everything in the table and more, unrounded. What is infinite or undefined is null."""
+    resampling = comparison.resampling
+    report = {
+        **asdict(comparison.cost),
+        "resampling": resampling and {**asdict(resampling), "n_speakers": comparison.n_speakers},
+        "systems": [
+            {
+                "name": name,
+                **_entry(comparison.overall, system),
+                "bands": [_entry(condition, system) for condition in comparison.bands],
+            }
+            for system, name in enumerate(comparison.names)
+        ],
+    }
+    return json.dumps(report, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _metric_lines(names: Sequence[str], results: Sequence[Result]) -> list[str]:
+    rows = [["system", *(heading for heading, _ in _COLUMNS.values())]]
+    for name, result in zip(names, results, strict=True):
+        values = asdict(result.metrics)
+        rows.append([name, *(format(values[key], spec) for key, (_, spec) in _COLUMNS.items())])
+    return _aligned(rows)
+
+
+def _interval_lines(names: Sequence[str], results: Sequence[Result]) -> list[str]:
+    def cell(key: str, value: float, interval: Interval, sign: str = "") -> str:
+        spec = sign + _COLUMNS[key][1]
+        mark = "*" if sign and interval.excludes_zero else " "
+        return f"{value:{spec}} [{interval.low:{spec}}, {interval.high:{spec}}]{mark}"
+
+    rows = [["with intervals", *(_COLUMNS[key][0] + " " for key in _WITH_INTERVALS)]]
+    for name, result in zip(names, results, strict=True):
+        values = asdict(result.metrics)
+        rows.append([name, *(cell(k, values[k], result.intervals[k]) for k in _WITH_INTERVALS)])
+        if gaps := _differences(result, results[0]):
+            cells = (cell(k, gaps[k], result.differences[k], "+") for k in _WITH_INTERVALS)
+            rows.append(["  minus the first", *cells])
+    return ["", *_aligned(rows)]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        for name, *cells in rows
+    ]
+
+
+def _differences(result: Result, first: Result) -> dict[str, float]:
+    ours, theirs = asdict(result.metrics), asdict(first.metrics)
+    return {key: ours[key] - theirs[key] for key in result.differences}
+
+
+def _entry(condition: Condition, system: int) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    if condition.band:
+        entry.update({f"snr_{key}": _finite(db) for key, db in asdict(condition.band).items()})
+    entry.update(n_targets=condition.n_targets, n_nontargets=condition.n_nontargets)
+    if not condition.results:
+        return entry | dict.fromkeys(metric.name for metric in fields(Metrics))
+    result = condition.results[system]
+    entry.update({key: _finite(value) for key, value in asdict(result.metrics).items()})
+    if result.intervals:
+        entry["intervals"] = {key: _ends(interval) for key, interval in result.intervals.items()}
+    if result.differences:
+        entry["differences"] = {
+            key: {
+                "value": _finite(value),
+                "interval": _ends(result.differences[key]),
+                "significant": result.differences[key].excludes_zero,
+            }
+            for key, value in _differences(result, condition.results[0]).items()
+        }
+    return entry
+
+
+def _ends(interval: Interval) -> list[float | None]:
+    return [_finite(interval.low), _finite(interval.high)]
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
