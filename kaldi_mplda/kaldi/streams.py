@@ -30,6 +30,11 @@ def display_name(name: str) -> str:
     return "standard input" if name in ("", "-") else name
 
 
+def is_table(name: str) -> bool:
+    """Whether an argument starts with `ark:` or `scp:`, and so is not a single stream."""
+    return bool(_TABLE_PREFIX.match(name.strip()))
+
+
 def split_offset(name: str) -> tuple[str, int]:
     """Split `path:123` into its two parts. Any other name has offset 0."""
     path, _, offset = name.rpartition(":")
