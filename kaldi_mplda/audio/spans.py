@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from kaldi_mplda.audio.decisions import VadDecisions
-from kaldi_mplda.audio.samples import Samples, pick_channel
+from kaldi_mplda.audio.samples import Samples, check_rate, pick_channel
 from kaldi_mplda.audio.snr import SnrMeter, SnrReading, Unmeasurable
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.parallel import serial_blas
@@ -47,6 +47,7 @@ def measure_spans(
             with naming(f"utterance {quoted(key)}"):
                 raise
 
+    check_rate(rate)
     results: dict[str, SnrReading | Unmeasurable] = {}
     coming = sorted(spans, key=lambda key: -spans[key].start)
     running: dict[str, SnrMeter] = {}

@@ -1,0 +1,102 @@
+"""compute-snr: write utt2snr from audio."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+from kaldi_mplda.cli.program import NothingDone, Program, log
+from kaldi_mplda.errors import InputError, examples, quoted
+from kaldi_mplda.kaldi.options import Option
+
+if TYPE_CHECKING:
+    from kaldi_mplda.audio import SnrReading
+
+OPTIONS = [
+    Option("channel", -1, "Channel to read, from 0; -1 warns on stereo and takes 0", minimum=-1),
+    Option("segments", str, "Segments file; measure its utterances instead of whole recordings"),
+    Option("vad", str, "Rspecifier of Kaldi's VAD decisions, in place of the built-in VAD"),
+    Option("frame-shift", 10.0, "Frame shift of --vad in milliseconds", minimum=1, maximum=1000),
+    Option("frame-length", 25.0, "Frame length of --vad in milliseconds", minimum=1, maximum=1000),
+]
+
+
+def compute_snr(options: SimpleNamespace, wav_rspecifier: str, snr_wspecifier: str) -> None:
+    from kaldi_mplda.kaldi.writers import open_table
+
+    done, failed, doubtful = 0, 0, defaultdict(list)
+    with open_table(snr_wspecifier) as table:
+        for key, reading in _readings(options, wav_rspecifier):
+            if isinstance(reading, str):
+                log.warning("no SNR for %s: %s", quoted(key), reading)
+                failed += 1
+                continue
+            table.write_float(key, reading.snr)
+            done += 1
+            log.debug("%s: %s", key, reading)
+            for caveat in reading.caveats:
+                doubtful[caveat.value].append(key)
+        if not done:
+            raise NothingDone(f"{wav_rspecifier}: no utterance was measured; {failed} left out")
+    for problem, keys in doubtful.items():
+        log.warning("in %d utterances (%s), %s", len(keys), examples(keys), problem)
+    advice = "; use --missing-snr=prior to train or score them" if failed else ""
+    log.info("Measured %d utterances, left out %d%s", done, failed, advice)
+
+
+def _readings(
+    options: SimpleNamespace, rspecifier: str
+) -> Iterator[tuple[str, "SnrReading | str"]]:
+    """Each utterance in order, with its reading or the reason why it has none."""
+    from kaldi_mplda.audio import Span, VadDecisions, measure_spans
+    from kaldi_mplda.audio.decisions import as_decisions
+    from kaldi_mplda.kaldi.segments import Segment, read_segments
+    from kaldi_mplda.kaldi.tables import read_table
+    from kaldi_mplda.kaldi.wave import Recording, choose_channel
+    from kaldi_mplda.kaldi.wave_tables import map_recordings, wave_entries
+
+    vad = options.vad and read_table(options.vad, lambda reader: as_decisions(reader.vector()))
+    segments = read_segments(options.segments) if options.segments else None
+    parts: dict[str, dict[str, Segment]] = defaultdict(dict)
+    for key, segment in (segments or {}).items():
+        parts[segment.recording][key] = segment
+
+    def measure(name: str, audio: Recording) -> dict[str, "SnrReading | str"]:
+        spans, results = {}, {}
+        for key, part in (parts.get(name) or {name: Segment(name, 0, None, None)}).items():
+            channel = options.channel if part.channel is None else part.channel
+            if segments and channel < 0 and audio.channels > 1:
+                raise InputError(f"segment {quoted(key)} needs a channel column, or --channel")
+            if options.vad and key not in vad:
+                results[key] = f"it is not in {options.vad}"
+                continue
+            given = vad and VadDecisions(vad[key], options.frame_shift, options.frame_length)
+            spans[key] = Span(part.start, part.end, choose_channel(name, audio, channel), given)
+        readings = measure_spans(audio.pieces, audio.rate, spans)
+        return results | {k: str(r) if isinstance(r, Exception) else r for k, r in readings.items()}
+
+    found = map_recordings(measure, wave_entries(rspecifier, None if segments is None else parts))
+    if segments is None:
+        yield from ((key, got[key] if got else "it cannot be read") for key, got in found)
+        return
+    readings = {key: value for _, got in found for key, value in (got or {}).items()}
+    for key, segment in segments.items():
+        yield key, readings.get(key, f"no audio for its recording, {quoted(segment.recording)}")
+
+
+PROGRAM = Program(
+    "compute-snr",
+    """
+Measure each utterance's signal-to-noise ratio in dB, and write the table utt2snr.
+It is the P.56 active speech level less the level of the pauses, both in the G.712 telephone band.
+An utterance that is silent or shorter than 0.2 s is named and left out.
+""",
+    "<wav-rspecifier> <snr-wspecifier>",
+    "compute-snr scp:data/train/wav.scp ark,t:data/train/utt2snr",
+    OPTIONS,
+    compute_snr,
+)
+
+
+def main() -> None:
+    PROGRAM.main()
