@@ -22,6 +22,10 @@ MAX_PEAK = 16.0
 # Long signals are worked on in pieces of this many samples, which stay in the processor's cache.
 PIECE = 64_000
 
+# glibc hands arrays of a piece's size back to the kernel, and faulting them in again takes as long
+# as the filtering. Once it has freed a larger block, it keeps them (mallopt(3), M_MMAP_THRESHOLD).
+np.empty(8 << 20, np.uint8)
+
 
 def as_samples(samples: ArrayLike) -> Floats:
     """Check one channel of audio, and return it as float32 with full scale at 1."""

@@ -20,6 +20,7 @@ _SPREAD_WEIGHT = 2.0  # further dB for each dB from the 5th to the 20th percenti
 # Where pauses are few, the spread and the swell are speech's own. So a frame is always speech if
 # it is both this many dB above the quiet frames and within this many of the loud ones.
 _ALWAYS_ABOVE, _ALWAYS_WITHIN = 11.0, 20.0
+_FEW, _GAP_MARGIN = 0.12, 6.0  # a share of the frames, and dB
 
 
 def find_pauses(powers: Floats) -> Bools:
@@ -32,17 +33,24 @@ def find_pauses(powers: Floats) -> Bools:
     threshold = np.minimum(threshold, max(quiet + _ALWAYS_ABOVE, loud - _ALWAYS_WITHIN))
     # In a clean recording, breaths and rustles far below the speech belong to the noise.
     threshold = np.maximum(threshold, quiet + (loud - quiet) / 4)
-    return _sliding(np.maximum, levels - threshold, _HANGOVER) <= 0
+    pauses = _sliding(np.maximum, levels - threshold, _HANGOVER) <= 0
+    if np.count_nonzero(pauses) < _FEW * len(pauses):
+        # The percentiles were then speech's, and a breath or a weak word may have passed. The
+        # brief gaps between syllables tell where the noise lies.
+        pauses &= _near_gaps(powers, _GAP_MARGIN)
+    return pauses
 
 
 def quietest_tenth(powers: Floats) -> Bools:
-    """Stand in for the pauses of speech that has none.
+    """Stand in for the pauses of speech that has none."""
+    return _near_gaps(powers, 0.0)
 
-    Frames are ranked by the 0.15 s around them. Ranked by their own power, the chance dips of
-    even steady noise would be picked, and it would read too low.
-    """
-    around = _smoothed(powers, np.full(15, 1 / 15))
-    return around <= _percentiles(around, 10)[0]
+
+def _near_gaps(powers: Floats, margin: float) -> Bools:
+    """The quietest tenth of the frames, each taken with its neighbours, and those within
+    `margin` dB of them."""
+    brief = _smoothed(powers, np.full(3, 1 / 3))
+    return brief <= _percentiles(brief, 10)[0] * 10 ** (margin / 10)
 
 
 def _percentiles(values: Floats, *percents: int) -> list[float]:

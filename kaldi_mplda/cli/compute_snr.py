@@ -56,6 +56,7 @@ def _readings(
     from kaldi_mplda.kaldi.wave_tables import map_recordings, wave_entries
 
     vad = options.vad and read_table(options.vad, lambda reader: as_decisions(reader.vector()))
+    framing = options.frame_shift, options.frame_length
     segments = read_segments(options.segments) if options.segments else None
     parts: dict[str, dict[str, Segment]] = defaultdict(dict)
     for key, segment in (segments or {}).items():
@@ -70,7 +71,7 @@ def _readings(
             if options.vad and key not in vad:
                 results[key] = f"it is not in {options.vad}"
                 continue
-            given = vad and VadDecisions(vad[key], options.frame_shift, options.frame_length)
+            given = VadDecisions(vad[key], *framing) if vad else None
             spans[key] = Span(part.start, part.end, choose_channel(name, audio, channel), given)
         readings = measure_spans(audio.pieces, audio.rate, spans)
         return results | {k: str(r) if isinstance(r, Exception) else r for k, r in readings.items()}

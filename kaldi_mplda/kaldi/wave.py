@@ -61,9 +61,10 @@ def open_recording(rxfilename: str) -> Iterator[Recording]:
             with _as_file(magic, stream) as file, _decode_file(file) as recording:
                 yield recording
         elif magic:
+            start = quoted(magic + stream.read(20))
             raise InputError(
-                f"this is not WAV, FLAC or SPHERE audio: it starts {quoted(magic + stream.read(20))}"
-                "; a list or an archive needs 'scp:' or 'ark:' before its name"
+                f"this is not WAV, FLAC or SPHERE audio: it starts {start}; "
+                "a list or an archive needs 'scp:' or 'ark:' before its name"
             )
     if not magic:  # only now, since a pipe's own failure says more
         raise InputError("there is no audio: the input is empty")
