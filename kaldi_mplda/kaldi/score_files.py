@@ -16,6 +16,7 @@ from kaldi_mplda.kaldi.columns import Columns, read_columns
 from kaldi_mplda.kaldi.streams import display_name
 from kaldi_mplda.kaldi.text import number
 from kaldi_mplda.kaldi.trials import KNOWN_NONTARGET, NONTARGET, TARGET, first_conflict, read_trials
+from kaldi_mplda.parallel import parallel_imap
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +61,7 @@ class LabelledTrials:
         """(n,) the score of every trial. The file may be in any order and hold other trials too."""
         table = np.full(len(self._distinct), np.nan)
         position, n_unused, first_line = 0, 0, None
-        for block in read_columns(rxfilename, max_columns=3):
-            scores = _parse_scores(block)
-            identities = _identities(self._number(block.frame["0"], block.frame["1"]))
+        for block, scores, identities in parallel_imap(self._parse, read_columns(rxfilename, 3)):
             rows, slots = self._find(identities, position)
             scores, earlier = scores[rows], table[slots]
             table[slots] = scores
@@ -112,6 +111,10 @@ class LabelledTrials:
 
     def _number(self, enroll: pl.Series, test: pl.Series) -> Ints:
         return np.column_stack([self._sides[0].rows(enroll), self._sides[1].rows(test)])
+
+    def _parse(self, block: Columns) -> tuple[Columns, Floats, Ints]:
+        scores = _parse_scores(block)
+        return block, scores, _identities(self._number(block.frame["0"], block.frame["1"]))
 
     def _find(self, identities: Ints, position: int) -> tuple[Ints, Ints]:
         """Which of these trials are listed, and where they stand among the distinct ones."""
@@ -174,12 +177,14 @@ def _parse_scores(block: Columns) -> Floats:
 def _why_not_a_score(words: tuple[str, ...], line: int) -> str:
     if words[2] is None:
         return f"the score is missing: {_FORM}"
-    if words[2].lower().endswith("target") or words[0] in ("0", "1"):
-        hint = "; is this a trial list? The trials come first, then the scores"
-    else:
-        hint = "; is this line a header row?" if line == 1 and words[2].isalpha() else ""
+    if words[2].lower().endswith("target"):
+        return f"{_FORM}; is this a trial list? The trials come first, then the scores"
     try:
         number(words[2].encode())
+        cause = f"{quoted(words[2])} is not a number"
     except InputError as error:
-        return f"{error}: {_FORM}{hint}"
-    return f"{quoted(words[2])} is not a number: {_FORM}"
+        cause = str(error)
+    header = line == 1 and cause.endswith("number") and all(word[0].isalpha() for word in words)
+    return f"{cause}: {_FORM}" + (
+        "; is this line a header row?" if header else ", where the score comes last"
+    )

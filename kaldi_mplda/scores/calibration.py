@@ -18,11 +18,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
-from kaldi_mplda.errors import InputError
+from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.scores.metrics import Cost, check_pairs, check_trials, log_loss_bits, per_trial
 
 N_FEATURES = 5  # 1, noise share, its square, "SNR unknown", log duration
-_QUALITY_RIDGE = 5e-3  # does not fade with more trials, since they come from the same few speakers
+_QUALITY_RIDGE = 1e-3  # does not fade with more trials, since they come from the same few speakers
 _TRIALS_PER_CLASS = 200_000
 _BLOCK = 1 << 15
 _MAX_STEPS = 100
@@ -66,6 +66,8 @@ class Calibration:
         for (name, value), shape in zip(vars(self).items(), shapes, strict=True):
             if np.shape(value) != shape or not np.isfinite(value).all():
                 raise InputError(f"the calibration's {name} must be finite and of shape {shape}")
+        if (np.diff([self.enroll_ranges, self.test_ranges]) < 0).any():
+            raise InputError("the calibration's ranges must rise from lowest to mean to highest")
 
     def needs(self, side: str) -> tuple[str, ...]:
         """The fields of `Quality` that must be given for the side "enroll" or "test"."""
@@ -147,7 +149,13 @@ def fit_calibration(
     enroll, test = (_take(side, rows[kept, i]) for i, side in enumerate(measures))
     enroll_ranges, test_ranges = _ranges(enroll), _ranges(test)
 
-    pivot = float(np.median(values[targets]) + np.median(values[others])) / 2
+    typical_target, typical_other = (
+        float(np.median(values[labels])),
+        float(np.median(values[~labels])),
+    )
+    if typical_target <= typical_other:
+        warn("targets score no higher than non-targets, so the calibration is of no use")
+    pivot = (typical_target + typical_other) / 2
     centred = values[kept].astype(np.float64) - pivot
     spread = float(np.median(np.abs(centred)) or np.abs(centred).max() or 1)
     # Dividing by the prior's entropy gives the penalty the same strength at every prior.
@@ -200,7 +208,7 @@ def _ranges(measures: Floats) -> Floats:
         if known.size:
             low, high = np.quantile(known, [0.005, 0.995])
             if high - low > 1e-3:
-                row[:] = low, known.clip(low, high).mean(), high
+                row[:] = low, np.clip(known.mean(), low, high), high
     return ranges
 
 
@@ -211,7 +219,7 @@ def _features(measures: Floats, ranges: Floats) -> Floats:
     scaled = 3 * (measures.clip(low, high) - mean) / np.where(used, high - low, 1)
     noise, duration = np.nan_to_num(scaled).T
     unknown = np.isnan(measures[:, 0]) & used[0]
-    return np.column_stack([np.ones(len(noise)), noise, noise**2 / 2, unknown, duration])
+    return np.column_stack([np.ones(len(noise)), noise, noise**2 / 2, 2 * unknown, duration])
 
 
 def _take(side: Floats, rows: Ints) -> Floats:

@@ -138,7 +138,9 @@ class ErrorCurve:
 
     def best_threshold(self, cost: Cost) -> float:
         """The lowest score that is accepted at the minimum DCF."""
-        return float(self.thresholds[cost.normalised(self.p_miss, self.p_fa).argmin()])
+        best = cost.normalised(self.p_miss, self.p_fa).argmin()
+        same = (self.p_miss == self.p_miss[best]) & (self.p_fa == self.p_fa[best])
+        return float(self.thresholds[same][-1])
 
     def thinned(self, n_points: int) -> ErrorCurve:
         """At most about `n_points` of the points, evenly spread on logarithmic axes."""

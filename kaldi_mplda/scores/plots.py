@@ -25,7 +25,7 @@ from kaldi_mplda.scores.comparison import Comparison
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "os^Dv<>P"
-_DET_PERCENTS = np.array([1e-4, 1e-3, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80, 95, 99])
+_DET_PERCENTS = np.array([1e-4, 1e-3, 0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60, 80, 90, 95, 99])
 _UNDATED: dict[str, dict[str, Any]] = {
     "png": {},
     "pdf": {"CreationDate": None},
@@ -36,30 +36,26 @@ _UNDATED: dict[str, dict[str, Any]] = {
 def plot_det(comparison: Comparison) -> Figure:
     """DET curves of all trials on probit axes. A marker shows each system's minimum DCF."""
     figure, (axes,) = _figure(3.5, 3.5)
-    results, handles = comparison.overall.results, []
-    for system, result in enumerate(results):
-        curve, style = result.curve, _style(system)
-        best = np.searchsorted(curve.thresholds, result.metrics.min_dcf_threshold)
-        points = _probit(curve.p_fa), _probit(curve.p_miss)
-        handles += axes.plot(*points, **style, markevery=[int(best)])
+    overall, handles, marked = comparison.overall, [], []
+    for system, result in enumerate(overall.results):
+        rates = np.array([result.curve.p_fa, result.curve.p_miss])
+        best = int(np.searchsorted(result.curve.thresholds, result.metrics.min_dcf_threshold))
+        handles += axes.plot(*_probit(rates), **_style(system), markevery=[best])
+        marked += [100 * rates[:, best], [result.metrics.eer_percent] * 2]
 
-    # Show rates that rest on a few errors at least, and leave room around every EER.
-    eers = [result.metrics.eer_percent for result in results]
-    fewest = 100 / comparison.overall.n_nontargets, 100 / comparison.overall.n_targets
-    spans = [
-        (min(max(3 * fewest[0], min(min(eers), 0.01)), 2), max(40, 1.5 * max(eers))),
-        (min(max(3 * fewest[1], min(eers) / 10), 2), max(40, 6 * max(eers))),
-    ]
+    # Show every marker and EER, but no rate so low that it rests on one or two errors.
     limits = []
-    for axis, span in zip((axes.xaxis, axes.yaxis), spans, strict=True):
-        first, last = np.searchsorted(_DET_PERCENTS, span, side="right")
+    counts = overall.n_nontargets, overall.n_targets
+    for axis, percents, n in zip((axes.xaxis, axes.yaxis), np.array(marked).T, counts, strict=True):
+        low, high = np.clip(percents.min() / 3, min(300 / n, 2), 2), max(1.05 * percents.max(), 39)
+        first, last = np.searchsorted(_DET_PERCENTS, [low, high], side="right")
         ticks = _DET_PERCENTS[max(first - 1, 0) : last + 1]
         axis.set_ticks(_probit(ticks / 100), [f"{tick:g}" for tick in ticks])
         limits.append(_probit(ticks[[0, -1]] / 100))
     axes.set(xlim=limits[0], ylim=limits[1])
     axes.axline((0, 0), slope=1, color="0.6", linewidth=0.5, zorder=1)
     _label(axes, "False-alarm rate (%)", "Miss rate (%)")
-    _legend(axes, handles, comparison.names)
+    _legend(figure, handles, comparison.names)
     return figure
 
 
@@ -78,7 +74,8 @@ def plot_eer_by_snr(comparison: Comparison) -> Figure:
         handles += axes.plot(places + shift, [r.metrics.eer_percent for r in results], **style)
         for place, interval in zip(places + shift, intervals, strict=True):
             if interval:
-                axes.vlines(place, interval.low, interval.high, style["color"], lw=0.7, alpha=0.6)
+                ends = interval.low, interval.high
+                axes.plot([place, place], ends, "_-", color=style["color"], lw=0.6, ms=3, mew=0.6)
     labels = [
         f"<{b.high:g}"
         if b.low == -np.inf
@@ -92,7 +89,7 @@ def plot_eer_by_snr(comparison: Comparison) -> Figure:
     axes.set_xlim(-0.5, len(places) - 0.5)
     axes.set_ylim(bottom=0)
     _label(axes, "Test SNR (dB)", "EER (%)")
-    _legend(axes, handles, comparison.names)
+    _legend(figure, handles, comparison.names)
     return figure
 
 
@@ -114,7 +111,7 @@ def plot_snr_histogram(
         raise InputError("each component needs a weight, a mean and a positive standard deviation")
     low, high = np.quantile(values, [0.001, 0.999])
     low, high = min(low, (mean - 2 * std).min()) - 2, max(high, (mean + 2 * std).max()) + 2
-    edges = np.linspace(low, high, int(np.clip(2 * np.sqrt(len(values)), 20, 80)) + 1)
+    edges = np.linspace(low, high, int(np.clip(2 * np.sqrt(len(values)), 40, 80)) + 1)
     shares = np.histogram(values, edges)[0] / len(values) / np.diff(edges)
     grid = np.union1d(np.linspace(low, high, 400), mean + std * np.linspace(-4, 4, 81))
     densities = weight * np.exp(-(((grid - mean) / std) ** 2) / 2) / (std * np.sqrt(2 * np.pi))
@@ -127,7 +124,7 @@ def plot_snr_histogram(
         labels.append(f"{mean[k, 0]:.1f} ± {std[k, 0]:.1f} dB, weight {weight[k, 0]:.2f}")
     axes.set_xlim(low, high)
     _label(axes, "SNR (dB)", "Density (1/dB)")
-    _legend(axes, handles, labels)
+    _legend(figure, handles, labels)
     return figure
 
 
@@ -151,8 +148,9 @@ def plot_pair_posteriors(
     ranks = np.arange(1, ranked.shape[1] + 1)
 
     figure, (left, right) = _figure(7, 2.5, columns=2)
-    bars = left.bar(ranks, ranked.mean(axis=0), color=_COLOURS[0])
-    left.bar_label(bars, fmt=lambda mean: f"{mean:.2f}" * (mean >= 0.005), fontsize=7, padding=1)
+    means = ranked.mean(axis=0)
+    bars = left.bar(ranks, means, color=_COLOURS[0])
+    left.bar_label(bars, [f"{m:.2f}" if m >= 0.005 else "" for m in means], fontsize=7, padding=1)
     right.plot(ranks, ranked[:n_shown].T, ".-", color=_COLOURS[0], alpha=0.25, lw=0.6, ms=3)
     for axes, title in ((left, "(a) Mean"), (right, f"(b) {n_shown} pairs of utterances")):
         _label(axes, "Pair of components, by rank", "Posterior probability")
@@ -174,9 +172,7 @@ def render(figure: Figure, file_format: str) -> bytes:
     """The same bytes on every run, with fonts that publishers accept."""
     image = io.BytesIO()
     with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "kaldi_mplda"}):
-        figure.savefig(
-            image, format=file_format, dpi=300, bbox_inches="tight", metadata=_UNDATED[file_format]
-        )
+        figure.savefig(image, format=file_format, dpi=300, metadata=_UNDATED[file_format])
     return image.getvalue()
 
 
@@ -207,14 +203,19 @@ def _label(axes: Axes, x: str, y: str) -> None:
     axes.set_axisbelow(True)
 
 
-def _legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:
-    """Inside the axes if it is small, and otherwise beside them."""
+def _legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """Inside the axes if it is small; otherwise the figure grows to hold it beside them."""
     inside = len(labels) <= 5 and max(map(len, labels)) <= 28
-    place: dict[str, Any] = {} if inside else {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
     # matplotlib hides labels that start with "_" and reads "$" as maths, so the text goes in last.
-    legend = axes.legend(handles, ["x"] * len(labels), fontsize=8, handlelength=2.8, **place)
+    blanks = ["x"] * len(labels)
+    look: dict[str, Any] = {"fontsize": 8, "handlelength": 2.8}
+    if inside:
+        legend = figure.axes[0].legend(handles, blanks, **look)
+    else:
+        legend = figure.legend(handles, blanks, loc="outside right upper", **look)
     legend.get_frame().set(edgecolor="0.8", linewidth=0.5, alpha=0.9)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=textwrap.fill(label, 45), parse_math=False, usetex=False)
     if not inside:
-        legend.set_in_layout(False)
+        width, height = legend.get_window_extent().size / figure.dpi + 0.15
+        figure.set_size_inches(figure.get_figwidth() + width, max(figure.get_figheight(), height))

@@ -1,0 +1,79 @@
+"""Time and memory of ivector-mplda-eval on simulated scores."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.timing import Cost, Row, time_command, time_kaldi
+
+_PEER = "paste -d' ' scores trials | cut -d' ' -f3,6 | compute-eer -"
+_EVERYTHING = "--test-utt2snr=ark:utt2snr --utt2spk=ark:utt2spk"
+
+
+def rows(workdir: Path) -> list[Row]:
+    """5 million trials. The peer needs its scores in trial order, and gives only the EER."""
+    folder = _simulate(workdir / "evaluation", n_speakers=1000, n_tests=5000)
+    peer = time_kaldi(_PEER, folder, repeats=3)
+    return [
+        Row(
+            work,
+            time_command(f"ivector-mplda-eval {arguments}", folder),
+            "paste and compute-eer",
+            peer,
+            target,
+        )
+        for work, arguments, target in [
+            ("evaluation, 5 million trials", "trials scores", 2.0),
+            ("evaluation, shuffled scores", "trials shuffled", None),
+            ("evaluation, SNR bands and intervals", f"{_EVERYTHING} trials scores", None),
+        ]
+    ]
+
+
+def fifty_million(workdir: Path) -> dict[str, Cost]:
+    """Time and peak memory at 50 million trials. The files take 6 GB of disk."""
+    folder = _simulate(workdir / "evaluation_large", n_speakers=5000, n_tests=10_000)
+    return {
+        work: time_command(f"ivector-mplda-eval {arguments}", folder, repeats=1)
+        for work, arguments in [
+            ("one system", "trials scores"),
+            (
+                "two systems, one shuffled, with bands and intervals",
+                f"{_EVERYTHING} trials scores shuffled",
+            ),
+        ]
+    }
+
+
+def _simulate(folder: Path, n_speakers: int, n_tests: int) -> Path:
+    """Write every speaker against every test, a block at a time.
+
+    A child's peak memory is never reported below that of its parent, so this has to stay small.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    speakers = pl.Series([f"spk{i:05d}" for i in range(n_speakers)])
+    tests = pl.Series([f"spk{i % n_speakers:05d}-utt{i:06d}" for i in range(n_tests)])
+    (folder / "utt2spk").write_text("".join(f"{key} {key[:8]}\n" for key in tests))
+    (folder / "utt2snr").write_text("".join(f"{key} {rng.uniform(0, 40):.2f}\n" for key in tests))
+    noise, n_trials = rng.normal(0, 4, 1_000_003), n_speakers * n_tests
+    # Stepping by a large prime visits every trial once, and scatters both sides.
+    for name, stride in (("trials", 1), ("scores", 1), ("shuffled", 2_654_435_761)):
+        with open(folder / name, "wb") as stream:
+            for start in range(0, n_trials, 200_000):
+                trials = np.arange(start, min(start + 200_000, n_trials)) * stride % n_trials
+                enroll, test = np.divmod(trials, n_tests)
+                is_target = (enroll == test % n_speakers).astype(int)
+                if name == "trials":
+                    last = pl.Series(["nontarget", "target"])[is_target]
+                else:
+                    scores = (
+                        noise[trials % len(noise)] + 16 * is_target - 8 + trials / n_trials / 10
+                    )
+                    last = pl.Series(scores, dtype=pl.Float32)
+                frame = pl.DataFrame(
+                    {"enroll": speakers[enroll], "test": tests[test], "last": last}
+                )
+                frame.write_csv(stream, separator=" ", include_header=False)
+    return folder
