@@ -1,4 +1,4 @@
-"""Names for array types, and two ways to cut up rows."""
+"""Names for array types, and ways to cut up and sample rows."""
 
 from typing import Any
 
@@ -24,3 +24,15 @@ def group_rows(labels: Ints) -> list[tuple[int, Ints]]:
     # NumPy sorts 8- and 16-bit integers by radix, in linear time.
     order = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")
     return list(zip(present.tolist(), np.split(order, np.cumsum(sizes[present])[:-1]), strict=True))
+
+
+def sample_rows(count: int, size: int) -> Ints:
+    """At most `size` of `count` rows, in order, and the same ones on every run and machine."""
+    # Multiples of the golden ratio spread evenly, and fall in step with no pattern of copies.
+    positions = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return np.sort(np.argsort(positions)[:size])
+
+
+def is_every_row(rows: Ints, count: int) -> bool:
+    """Whether taking these rows would only copy an array."""
+    return len(rows) == count and bool((rows == np.arange(count)).all())

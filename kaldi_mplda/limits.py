@@ -5,6 +5,9 @@ from kaldi_mplda.errors import InputError
 MAX_DIMENSION = 4096
 MAX_COMPONENTS = 32
 MAX_KEY_BYTES = 4096
+MAX_ITERATIONS = 10_000
+MAX_SNR_DB = 1e6
+MAX_SEGMENTS = 50_000  # of one recording, whose every pair is scored
 
 
 def check_dimension(dimension: int) -> None:

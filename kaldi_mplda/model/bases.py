@@ -1,0 +1,94 @@
+"""Coordinates in which scoring is a dot product. They derive from the model and are never saved.
+
+Component k has coordinates y = (x - m_k) A_k with unit total covariance, where a share
+h = ψ / (1 + ψ) of each direction's variance is the speaker's. If one speaker gave y under
+component s and y' under t, a rotation of each side (the canonical variates u and u') leaves only
+a correlation ρ_d between u_d and u'_d. The log of Eq. 4's likelihood ratio for that pair is then
+
+    llr_st = Σ_d [ρ u u' - ρ² (u² + u'²) / 2] / (1 - ρ²) - ½ Σ_d log(1 - ρ²)
+           = v·v' - ½ Σ_d ρ v² - ½ Σ_d ρ v'² - ½ Σ_d log(1 - ρ²),    v = u √(ρ / (1 - ρ²)).
+
+This is Eq. 13 of 2015 with both sides centred first; as printed, that equation has wrong signs.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats
+from kaldi_mplda.model.linalg import diagonalise, gram
+from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.parallel import parallel_map
+
+
+@dataclass(frozen=True, eq=False)
+class Canonical:
+    """One side of a pair of components: v = y[:, :r] @ `rotation`, or times it if it is 1-D."""
+
+    rotation: Floats
+    correlations: Floats
+    half_constant: float
+
+    def astype(self, dtype: "np.dtype[Any]") -> tuple[Floats, Floats]:
+        """The rotation, and the weights -ρ / 2 of v², in the precision of the work."""
+        return self._single if dtype == np.float32 else (self.rotation, -self.correlations / 2)
+
+    @cached_property
+    def _single(self) -> tuple[Floats, Floats]:
+        return self.rotation.astype(np.float32), (-self.correlations / 2).astype(np.float32)
+
+
+class Bases:
+    """`psi` (K, D) is between- over within-speaker variance, largest first; `axes` (K, D, D) is
+    A; `loadings` (K, D, M) is V in y; and `log_dets` (K,) is log|V Vᵀ + Σ|."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        def own(k: int) -> tuple[Floats, Floats]:
+            return diagonalise(mixture.residuals[k], gram(mixture.loadings[k]))
+
+        psi, axes = zip(*parallel_map(own, range(len(mixture))), strict=True)
+        self.means = mixture.means
+        self.rank = min(mixture.loadings.shape[1:])
+        self.psi = np.array(psi)
+        self.psi[:, self.rank :] = 0
+        self.axes = np.array(axes) / np.sqrt(1 + self.psi[:, None])
+        self.loadings = np.swapaxes(self.axes, 1, 2) @ mixture.loadings
+        self.log_dets = np.linalg.slogdet(mixture.residuals)[1] + np.log1p(self.psi).sum(axis=1)
+        self._canonicals: dict[tuple[int, int], Canonical] = {}
+
+    @cached_property
+    def evidence(self) -> Floats:
+        """(K, D, M): y @ evidence[k] is b_k = V_kᵀ Σ_k⁻¹ (x - m_k)."""
+        return self.loadings * (1 + self.psi[:, :, None])
+
+    @cached_property
+    def gains(self) -> Floats:
+        """B_k = V_kᵀ Σ_k⁻¹ V_k, (K, M, M)."""
+        return np.swapaxes(self.loadings, 1, 2) @ self.evidence
+
+    def canonical(self, own: int, other: int) -> Canonical:
+        """The side of component `own` when the other utterance is in component `other`."""
+        if (own, other) not in self._canonicals:
+            self._decompose(min(own, other), max(own, other))
+        return self._canonicals[own, other]
+
+    def prepare(self, pairs: set[tuple[int, int]]) -> None:
+        """Decompose these pairs now, side by side, before threads ask for them."""
+        due = {(min(pair), max(pair)) for pair in pairs if pair not in self._canonicals}
+        parallel_map(lambda pair: self._decompose(*pair), due)
+
+    def _decompose(self, s: int, t: int) -> None:
+        if s == t:
+            psi = self.psi[s, : self.rank]
+            rho, gap = psi / (1 + psi), 1 / (1 + psi)
+            left = right = np.ones(self.rank)
+        else:
+            loadings = self.loadings[:, : self.rank]
+            left, rho, right = np.linalg.svd(loadings[s] @ loadings[t].T)
+            right, gap = right.T, np.maximum(1 - rho, 1e-15)
+        unshared = gap * (1 + rho)  # 1 - ρ², without cancellation
+        scale, half_constant = np.sqrt(rho / unshared), float(-np.log(unshared).sum() / 4)
+        self._canonicals[t, s] = Canonical(right * scale, rho, half_constant)
+        self._canonicals[s, t] = Canonical(left * scale, rho, half_constant)

@@ -1,0 +1,183 @@
+"""What enrolment says about a speaker, in a form that meets a test vector as a dot product.
+
+A score is the log of a sum of terms: one for each hypothesis about the enrolment and each
+component of the test. `Speakers` become `Group`s, whose members share their hypotheses.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import comb
+from typing import Protocol
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats, Ints, group_rows
+from kaldi_mplda.model.bases import Bases
+from kaldi_mplda.model.linalg import diagonalise, row_dots
+from kaldi_mplda.model.posterior import FactorPosterior, precisions
+from kaldi_mplda.model.sides import Features, Preparer, Side
+from kaldi_mplda.model.utterances import Speakers
+
+_MAX_BLENDS = 10
+
+
+class Hypothesis(Protocol):
+    def enroll_features(self, component: int) -> Features:
+        """The enrolment's half of the term for a test utterance in `component`."""
+
+    def test_features(self, side: Side, j: int) -> Features:
+        """The test's half of the term for the j-th component that `side` keeps."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    rows: Ints
+    hypotheses: list[Hypothesis]
+
+
+@dataclass(frozen=True, eq=False)
+class OneVector:
+    """The enrolment is one vector, from the j-th component that `side` keeps."""
+
+    side: Side
+    j: int
+
+    @property
+    def component(self) -> int:
+        return self.side.components[self.j]
+
+    def enroll_features(self, component: int) -> Features:
+        return self.side.canonical(self.j, component)
+
+    def test_features(self, side: Side, j: int) -> Features:
+        return side.canonical(j, self.component)
+
+
+class KnownFactor:
+    """The speaker factor is N(z, L⁻¹) with L = I + n B, for one B and each speaker's own n.
+
+    For test component t, take U with Uᵀ (I + B_t) U = I and Uᵀ B U = diag(λ). With p = Uᵀ L z,
+    u = Uᵀ b_t and d = 1 / (1 + n λ), the log-likelihood ratio is
+
+        Σ [d p u - (1 - d) u² / 2] + Σ (d p² + log d) / 2 - (zᵀ L z - log|L|) / 2.
+    """
+
+    def __init__(
+        self, bases: Bases, gain: Floats, counts: Floats, evidence: Floats, log_weights: Floats
+    ) -> None:
+        """`gain` is B (M, M), `counts` is n, and `evidence` (n, M) is L z."""
+        self._bases, self._gain, self._counts, self._evidence = bases, gain, counts, evidence
+        self._log_weights = log_weights
+        self._frames: dict[int, tuple[Floats, Floats, Floats]] = {}
+
+    @cached_property
+    def _own_bias(self) -> Floats:
+        values, vectors = np.linalg.eigh(self._gain)
+        return self._log_weights - _gaussian(self._evidence @ vectors, self._counts, values)[1]
+
+    def _frame(self, component: int) -> tuple[Floats, Floats, Floats]:
+        if component not in self._frames:
+            unit = np.eye(len(self._gain)) + self._bases.gains[component]
+            values, axes = diagonalise(unit, self._gain)
+            self._frames[component] = values, axes, self._bases.evidence[component] @ axes
+        return self._frames[component]
+
+    def enroll_features(self, component: int) -> Features:
+        values, axes, _ = self._frame(component)
+        p = self._evidence @ axes
+        d, bias = _gaussian(p, self._counts, values)
+        return np.hstack([d * p, (d - 1) / 2]), bias + self._own_bias
+
+    def test_features(self, side: Side, j: int) -> Features:
+        projection = self._frame(side.components[j])[2].astype(side.coordinates.dtype)
+
+        def project(y: Floats) -> Features:
+            u = y @ projection
+            return np.hstack([u, u * u]), np.zeros(len(y), y.dtype)
+
+        return side.features(j, project)
+
+
+def _gaussian(p: Floats, counts: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """d = 1 / (1 + n λ), and Σ (d p² + log d) / 2 for each row."""
+    d = 1 / (1 + counts[:, None] * values)
+    return d, (row_dots(d * p, p) + np.log(d).sum(axis=1)) / 2
+
+
+def enrollment_groups(prepare: Preparer, speakers: Speakers) -> list[Group]:
+    counts = speakers.utterances.counts
+    several = speakers.sizes > 1
+    averaged = np.zeros_like(several) if counts is None else counts[speakers.starts] != 1
+    groups = []
+    if len(rows := np.flatnonzero(~several & ~averaged)):
+        groups += _single_groups(prepare, speakers.take(rows), rows)
+    if len(rows := np.flatnonzero(averaged)):
+        groups += _mean_groups(prepare, speakers.take(rows), rows)
+    if len(rows := np.flatnonzero(several)):
+        groups += _pooled_groups(prepare, speakers.take(rows), rows)
+    return groups
+
+
+def _single_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Group]:
+    return [
+        Group(rows[side.rows], [OneVector(side, j) for j in range(len(side.components))])
+        for side in prepare(replace(speakers.utterances, counts=None))
+    ]
+
+
+def _mean_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Group]:
+    """Each vector is the mean of n, which are taken to share a component."""
+    bases, groups = prepare.system.bases, []
+    assert speakers.utterances.counts is not None
+    for side in prepare(speakers.utterances):
+        n = speakers.utterances.counts[side.rows]
+        parts = zip(side.components, side.coordinates, side.log_weights, strict=True)
+        hypotheses: list[Hypothesis] = [
+            KnownFactor(bases, bases.gains[k], n, n[:, None] * (y @ bases.evidence[k]), log_w)
+            for k, y, log_w in parts
+        ]
+        groups.append(Group(rows[side.rows], hypotheses))
+    return groups
+
+
+def _pooled_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Group]:
+    """Pool utterances: b = Σ_jk d_j w_jk b_jk and L = I + Σ_k n_k B_k, with n_k = Σ_j d_j w_jk.
+
+    The posterior mean L⁻¹ b is kept exactly. An L for each speaker would cost M² a trial, so in
+    the covariance the mix of the B_k is rounded to one of a few blends, scaled to the same size.
+    """
+    bases = prepare.system.bases
+    weights = np.zeros((len(speakers.utterances), len(bases.means)))
+    sums = np.zeros((len(speakers), bases.gains.shape[1]))
+    shares, owners = speakers.evidence(), speakers.owners
+    for side in prepare(speakers.utterances):
+        present, starts = np.unique(owners[side.rows], return_index=True)
+        for k, y, log_w in zip(side.components, side.coordinates, side.log_weights, strict=True):
+            weights[side.rows, k] = w = shares[side.rows] * np.exp(log_w)
+            sums[present] += np.add.reduceat(y * w[:, None], starts) @ bases.evidence[k]
+    counts = speakers.sum(weights)
+
+    even = np.ones((1, len(bases.means))) / len(bases.means)
+    posterior = FactorPosterior(bases.gains, even)
+    z = posterior.means(counts, sums @ posterior.basis) @ posterior.basis.T
+    # The size of B_k: how much it adds to log|L| for a typical speaker.
+    sizes = (np.linalg.inv(precisions(even, bases.gains)) * bases.gains).sum(axis=(1, 2)) + 1e-300
+    blends, labels = np.unique(round_blends(counts), axis=0, return_inverse=True)
+    groups = []
+    for label, members in group_rows(labels.ravel()):
+        gain = np.tensordot(blends[label], bases.gains, axes=1)
+        n = counts[members] @ sizes / (blends[label] @ sizes)
+        evidence = z[members] + n[:, None] * (z[members] @ gain)
+        hypothesis = KnownFactor(bases, gain, n, evidence, np.zeros(len(members)))
+        groups.append(Group(rows[members], [hypothesis]))
+    return groups
+
+
+def round_blends(counts: Floats) -> Floats:
+    """Round each row's proportions to whole steps (thirds if K = 3) by largest remainder."""
+    size = counts.shape[1]
+    steps = max([2] + [q for q in range(1, 10) if comb(q + size - 1, q) <= _MAX_BLENDS])
+    exact = steps * counts / counts.sum(axis=1, keepdims=True)
+    whole = np.floor(exact)
+    ranks = np.argsort(np.argsort(whole - exact, axis=1, kind="stable"), axis=1)
+    return (whole + (ranks < steps - whole.sum(axis=1, keepdims=True))) / steps

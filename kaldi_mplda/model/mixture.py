@@ -1,0 +1,47 @@
+"""The parameters of the mixture of PLDA."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats, Ints, group_rows
+from kaldi_mplda.model.linalg import gram, symmetric
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Component k generates x = m_k + V_k z + ε, with ε ~ N(0, Σ_k).
+
+    The speaker factor z ~ N(0, I) is shared by all components. `means` is m (K, D), `loadings`
+    is V (K, D, M) and `residuals` is Σ (K, D, D), all in the preprocessed space.
+    """
+
+    means: Floats
+    loadings: Floats
+    residuals: Floats
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    def component(self, k: int) -> "Mixture":
+        """One component, as an ordinary PLDA."""
+        return Mixture(self.means[[k]], self.loadings[[k]], self.residuals[[k]])
+
+    def projected(self, matrix: Floats) -> "Mixture":
+        """The model of `matrix @ x`."""
+        residuals = symmetric(matrix @ self.residuals @ matrix.T)
+        return Mixture(self.means @ matrix.T, matrix @ self.loadings, residuals)
+
+    def smoothed(self, share: float) -> "Mixture":
+        """Add a share of the between-speaker covariance to the within-speaker one."""
+        return replace(self, residuals=self.residuals + share * gram(self.loadings))
+
+    def sample(self, speakers: Ints, components: Ints, rng: np.random.Generator) -> Floats:
+        """Draw one vector for each given speaker number and component."""
+        factors = rng.standard_normal((speakers.max() + 1, self.loadings.shape[2]))
+        vectors = rng.standard_normal((len(speakers), self.means.shape[1]))
+        for k, rows in group_rows(components):
+            centres = self.means[k] + factors @ self.loadings[k].T
+            noise = vectors[rows] @ np.linalg.cholesky(self.residuals[k]).T
+            vectors[rows] = centres[speakers[rows]] + noise
+        return vectors

@@ -1,0 +1,5 @@
+from dataclasses import replace
+
+
+def select(data, gate, gamma, given, recipe):
+    return replace(recipe, shrink="none")

@@ -1,0 +1,158 @@
+"""Per-utterance preparation, done once however many trials an utterance is in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
+from kaldi_mplda.model.bases import Bases
+from kaldi_mplda.model.linalg import log_normalised, row_dots
+from kaldi_mplda.model.system import System
+from kaldi_mplda.model.utterances import Utterances
+from kaldi_mplda.parallel import parallel_map
+
+BLOCK_ROWS = 1024
+IMPOSSIBLE = -1e30  # a log weight of zero that arithmetic cannot turn into NaN
+# Scores are sums of terms about as large as |y|² + |v|². Up to this size single precision keeps
+# them well within 1e-3; past it we work in double precision.
+_SINGLE_PRECISION_ENERGY = 2000.0
+
+Features = tuple[Floats, Floats]
+"""Vectors (n, F) and biases (n,). Enrolment and test meet as a dot product plus both biases."""
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """Those `rows` of a set of utterances that keep the same `components`.
+
+    For the j-th of these, `coordinates[j]` is y (n, D) and `log_weights[j]` is log w (n,), the
+    component's posterior given both the gate and the vector.
+    """
+
+    bases: Bases
+    rows: Ints
+    components: list[int]
+    coordinates: Floats
+    log_weights: Floats
+
+    def features(self, j: int, function: Callable[[Floats], Features]) -> Features:
+        """Apply `function` to the coordinates in blocks, and add the log weights to its biases."""
+        y = self.coordinates[j]
+        if len(y) <= BLOCK_ROWS:
+            vectors, biases = function(y)
+            return vectors, biases + self.log_weights[j]
+        vectors = np.empty((len(y), function(y[:1])[0].shape[1]), y.dtype)
+        biases = self.log_weights[j].copy()
+
+        def fill(rows: slice) -> None:
+            vectors[rows], bias = function(y[rows])
+            biases[rows] += bias
+
+        parallel_map(fill, blocks(len(y), BLOCK_ROWS))
+        return vectors, biases
+
+    def canonical(self, j: int, other: int) -> Features:
+        """v and its bias (see `bases`), facing an utterance in component `other`."""
+        canonical = self.bases.canonical(self.components[j], other)
+        rotation, weights = canonical.astype(self.coordinates.dtype)
+
+        def project(y: Floats) -> Features:
+            y = y[:, : len(rotation)]
+            v = y * rotation if rotation.ndim == 1 else y @ rotation
+            return v, np.square(v) @ weights + canonical.half_constant
+
+        return self.features(j, project)
+
+
+@dataclass(frozen=True, eq=False)
+class Preparer:
+    """Makes `Side`s. `kaldi_norm` is "plda", "simple" or None: the length normalisation that
+    `ivector-plda-scoring` does on top of any preprocessing."""
+
+    system: System
+    top_n: int | None = None
+    kaldi_norm: str | None = None
+
+    def __call__(self, utterances: Utterances) -> list[Side]:
+        log_gate = np.maximum(self.system.log_gate(utterances), IMPOSSIBLE)
+        sides = []
+        for components, rows in self._keep_top(log_gate):
+            arguments = utterances, rows, components, log_gate[rows][:, components]
+            side = self._side(*arguments, np.float32) or self._side(*arguments, np.float64)
+            assert side
+            sides.append(side)
+        return sides
+
+    def log_weights(self, utterances: Utterances) -> Floats:
+        """log w, (n, K)."""
+        result = np.full((len(utterances), len(self.system.mixture)), IMPOSSIBLE)
+        for side in self(utterances):
+            result[side.rows[:, None], side.components] = side.log_weights.T
+        return result
+
+    def _keep_top(self, log_gate: Floats) -> list[tuple[list[int], Ints]]:
+        """Rule out all but each row's top N in `log_gate`, and group the rows by what is left."""
+        count, size = log_gate.shape
+        everything: list[tuple[list[int], Ints]] = [(list(range(size)), np.arange(count))]
+        if self.top_n is None or self.top_n >= size:
+            return everything
+        top = np.argsort(-log_gate, axis=1, kind="stable")[:, : self.top_n]
+        masks, labels = np.unique((1 << top).sum(axis=1), return_inverse=True)
+        kept = (masks[:, None] >> np.arange(size)) & 1 == 1
+        log_gate[~kept[labels]] = IMPOSSIBLE
+        if len(masks) > 2 * size:  # so many small groups would cost more than they save
+            return everything
+        return [(np.flatnonzero(kept[label]).tolist(), rows) for label, rows in group_rows(labels)]
+
+    def _side(
+        self,
+        utterances: Utterances,
+        rows: Ints,
+        components: list[int],
+        log_gate: Floats,
+        dtype: type[np.floating[Any]],
+    ) -> Side | None:
+        """None if the utterances need more precision than `dtype` has."""
+        bases = self.system.bases
+        limit = _SINGLE_PRECISION_ENERGY if dtype is np.float32 else np.inf
+        psi = bases.psi[components]
+        energies = 1 + psi / 2
+        if energies.sum(axis=1).max() > limit:
+            return None
+        coordinates = np.empty((len(components), len(rows), psi.shape[1]), dtype)
+        log_weights = np.empty((len(components), len(rows)), dtype)
+        axes, means = bases.axes[components].astype(dtype), bases.means[components].astype(dtype)
+
+        def fill(block: slice) -> bool:
+            x = self.system.preprocessing(utterances.vectors[rows[block]])
+            if not max(x.max(), -x.min()) <= limit * 1e6:
+                return False
+            x = x.astype(dtype, copy=False)
+            counts = None if utterances.counts is None else utterances.counts[rows[block]]
+            joint = log_gate[block] - bases.log_dets[components] / 2
+            for j, y in enumerate(coordinates[:, block]):
+                np.matmul(x - means[j], axes[j], out=y)
+                # The variance of y for a mean of n vectors: speaker + residual / n.
+                variances = 1 if counts is None else (psi[j] + 1 / counts[:, None]) / (1 + psi[j])
+                if self.kaldi_norm:
+                    _normalise(y, variances if self.kaldi_norm == "plda" else 1 / (1 + psi[j]))
+                squares = np.square(y)
+                if not (squares @ energies[j].astype(dtype)).max() <= limit:
+                    return False
+                if counts is not None:
+                    squares = squares / variances + np.log(variances)
+                joint[:, j] -= squares.sum(axis=1) / 2
+            log_weights[:, block] = log_normalised(joint).T
+            return True
+
+        with np.errstate(over="ignore"):
+            fits = all(parallel_map(fill, blocks(len(rows), BLOCK_ROWS)))
+        return Side(bases, rows, components, coordinates, log_weights) if fits else None
+
+
+def _normalise(y: Floats, variances: Floats | float) -> None:
+    """Scale each row so that its Mahalanobis length under these variances is √D."""
+    squares = row_dots(y / variances, y)
+    y *= np.sqrt(y.shape[1] / np.where(squares > 0, squares, 1))[:, None]
