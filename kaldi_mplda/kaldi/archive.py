@@ -63,7 +63,8 @@ def parse_script(data: Buffer) -> dict[str, str]:
 def _archive_entries(
     data: Buffer, read: Callable[[Reader], Value], source: Rspecifier
 ) -> Iterator[tuple[str, Value]]:
-    reader, seen = Reader(data), set()
+    reader = Reader(data)
+    seen: set[str] = set()
     while word := reader.word():
         start = reader.position
         try:

@@ -20,7 +20,7 @@ BINARY_MARK = b"\0B"
 _WORD = re.compile(rb"\s*(\S{0,%d})" % (MAX_KEY_BYTES + 1))
 _LINE = re.compile(rb"[^\r\n]*")
 _OPENING = re.compile(rb"\s*\[")
-_FLOAT_TYPES = {b"F": np.dtype("<f4"), b"D": np.dtype("<f8")}
+FLOAT_TYPES = {b"F": "<f4", b"D": "<f8"}
 
 
 class Reader:
@@ -54,9 +54,15 @@ class Reader:
             raise InputError("the file ends too early (truncated?)")
         return decode(word)
 
-    def expect(self, token: str) -> None:
+    def field(self, token: str) -> "Reader":
+        """Step over a token that has to come next."""
         if (found := self.token()) != token:
             raise InputError(f"expected {token}, found {quoted(found)}")
+        return self
+
+    def tokens(self) -> list[str]:
+        """A count, and that many tokens."""
+        return [self.token() for _ in range(self.integer())]
 
     def integer(self) -> int:
         if self.binary:
@@ -75,7 +81,7 @@ class Reader:
         width = self._take(1)
         if width not in (b"\x04", b"\x08"):
             raise InputError("expected a number, but found a vector, a matrix or other data")
-        return float(self._values(_FLOAT_TYPES[b"F" if width == b"\x04" else b"D"], 1)[0])
+        return float(self._values(FLOAT_TYPES[b"F" if width == b"\x04" else b"D"], 1)[0])
 
     def vector(self) -> Floats:
         if self.binary:
@@ -103,15 +109,15 @@ class Reader:
         self.position += size
         return self.data[self.position - size : self.position]
 
-    def _tag(self, shape: bytes) -> "np.dtype[np.floating]":
+    def _tag(self, shape: bytes) -> str:
         tag = self._take(3)
-        if tag[:1] in _FLOAT_TYPES and tag[1:] == shape + b" ":
-            return _FLOAT_TYPES[tag[:1]]
+        if tag[:1] in FLOAT_TYPES and tag[1:] == shape + b" ":
+            return FLOAT_TYPES[tag[:1]]
         found = {b"M": "a matrix (features?)", b"V": "a vector"}.get(tag[1:2], quoted(tag))
         raise InputError(f"expected {'a vector' if shape == b'V' else 'a matrix'}, found {found}")
 
-    def _values(self, dtype: "np.dtype[np.floating]", count: int) -> Floats:
-        values = np.frombuffer(self._take(count * dtype.itemsize), dtype)
+    def _values(self, dtype: str, count: int) -> Floats:
+        values = np.frombuffer(self._take(count * np.dtype(dtype).itemsize), dtype)
         if not np.isfinite(values).all():
             raise InputError("a value is not finite (NaN or infinity)")
         return values
@@ -151,6 +157,21 @@ class Writer:
 
     def token(self, token: str) -> None:
         self.data += token.encode() + b" "
+
+    def field(self, token: str, value: str | int | list[str] | Floats) -> None:
+        """Write a token and what it introduces."""
+        self.token(token)
+        if isinstance(value, np.ndarray):
+            self.array(value)
+            return
+        if isinstance(value, list):
+            self.integer(len(value))
+            self.data += "".join(word + " " for word in value).encode()
+        elif isinstance(value, str):
+            self.token(value)
+        else:
+            self.integer(value)
+        self.data += b"" if self.binary else b"\n"
 
     def integer(self, value: int) -> None:
         self.data += struct.pack("<bi", 4, value) if self.binary else b"%d " % value

@@ -13,7 +13,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any, cast
 
 from kaldi_mplda.errors import InputError
@@ -100,6 +100,15 @@ def open_output(wxfilename: str) -> Iterator[IO[bytes]]:
                 yield stream
     except OSError as error:
         raise InputError(f"cannot write {name}: {_reason(error)}") from None
+
+
+def write_files(files: dict[str, bytes]) -> None:
+    """Write several outputs, so that none is replaced unless all can be written."""
+    with ExitStack() as stack:
+        for name, data in files.items():
+            stream = stack.enter_context(open_output(name))
+            stream.write(data)
+            stream.flush()
 
 
 def kill_children() -> None:

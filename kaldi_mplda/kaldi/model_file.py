@@ -1,0 +1,178 @@
+"""The model file, ours or Kaldi's `<Plda>`. docs/formats.md gives the layout."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats
+from kaldi_mplda.errors import InputError, naming, quoted
+from kaldi_mplda.kaldi.envelope import begin_file, open_file, read_version
+from kaldi_mplda.kaldi.objects import Reader, Writer
+from kaldi_mplda.kaldi.streams import display_name
+from kaldi_mplda.limits import MAX_DIMENSION, check_components, check_dimension
+from kaldi_mplda.model.gate import Gate
+from kaldi_mplda.model.hard_decision import checked_thresholds
+from kaldi_mplda.model.kaldi_plda import KaldiPlda, as_kaldi
+from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.model.system import System
+from kaldi_mplda.recipe import CHOICES
+
+VERSION = 1
+_LARGEST = 1e100  # squares of anything smaller stay finite
+
+
+def read_model(rxfilename: str) -> System:
+    reader, token = open_file(rxfilename)
+    with naming(display_name(rxfilename)):
+        if token == b"<Plda>":
+            return _read_plda(reader).to_system()
+        if token == b"<MixturePlda>":
+            return _read_system(reader)
+        raise InputError(
+            f"not a model: it starts with {quoted(token)}, not <MixturePlda> or <Plda>. "
+            "Check the order of the arguments"
+        )
+
+
+def model_bytes(system: System, binary: bool) -> bytes:
+    """A model that came from Kaldi stays a `<Plda>`."""
+    if system.from_kaldi:
+        return plda_bytes(as_kaldi(system), binary)
+    chain, gate, mixture = system.preprocessing, system.gate, system.mixture
+    writer = begin_file("<MixturePlda>", VERSION, binary)
+    writer.field("<Alignment>", system.alignment)
+    writer.field("<Pooling>", system.pooling)
+    writer.field("<TrainedWith>", list(system.recipe))
+    writer.field("<TrainingRanges>", system.ranges)
+    writer.field("<Centre>", chain.centre)
+    transforms = [chain.first] if chain.second is None else [chain.first, chain.second]
+    writer.field("<NumTransforms>", len(transforms))
+    for transform in transforms:
+        writer.field("<Transform>", transform)
+    writer.field("<GateWeights>", gate.weights)
+    writer.field("<GateMeans>", gate.means)
+    writer.field("<GateStds>", gate.stds)
+    for k in range(len(mixture)):
+        writer.field("<Mean>", mixture.means[k])
+        writer.field("<Loadings>", mixture.loadings[k])
+        writer.field("<Residual>", mixture.residuals[k])
+    if system.thresholds is not None:
+        writer.field("<Thresholds>", system.thresholds)
+        for cohort in system.level_cohorts:
+            writer.field("<Cohort>", cohort)
+    writer.token("</MixturePlda>")
+    return bytes(writer.data)
+
+
+def plda_bytes(plda: KaldiPlda, binary: bool) -> bytes:
+    writer = Writer(binary)
+    writer.field("<Plda>", plda.mean)
+    writer.array(plda.transform)
+    writer.array(plda.psi)
+    writer.token("</Plda>")
+    return bytes(writer.data)
+
+
+def array_bytes(values: Floats, binary: bool) -> bytes:
+    """A file that holds one vector or matrix."""
+    writer = Writer(binary)
+    writer.array(values)
+    return bytes(writer.data)
+
+
+def _read_plda(reader: Reader) -> KaldiPlda:
+    mean = _checked(reader.vector(), "the mean", (None,))
+    check_dimension(len(mean))
+    transform = _checked(reader.matrix(), "the transform", (len(mean), len(mean)))
+    psi = _checked(reader.vector(), "psi", (len(mean),))
+    reader.field("</Plda>")
+    if psi.min() < 0:
+        raise InputError("psi holds a negative variance")
+    return KaldiPlda(mean, transform, psi)
+
+
+def _read_system(reader: Reader) -> System:
+    read_version(reader, VERSION)
+    alignment = _choice(reader, "<Alignment>", CHOICES["alignment"])
+    pooling = _choice(reader, "<Pooling>", CHOICES["pooling"])
+    recipe = tuple(reader.field("<TrainedWith>").tokens())
+    ranges = _array(reader, "<TrainingRanges>", 2, 2)
+    chain = _read_preprocessing(reader)
+    gate = _read_gate(reader)
+    dimension = len(chain.first if chain.second is None else chain.second)
+    mixture = _read_mixture(reader, len(gate.weights), dimension)
+    thresholds, cohorts = None, []
+    if alignment == "hard":
+        thresholds = checked_thresholds(reader.field("<Thresholds>").vector(), len(mixture))
+        cohorts = [_array(reader, "<Cohort>", None, len(chain.centre)) for _ in gate.weights]
+    reader.field("</MixturePlda>")
+    return System(
+        chain, mixture, gate, alignment, pooling, ranges, thresholds, tuple(cohorts), recipe
+    )
+
+
+def _read_preprocessing(reader: Reader) -> Preprocessing:
+    centre = _array(reader, "<Centre>", None)
+    check_dimension(len(centre))
+    count = reader.field("<NumTransforms>").integer()
+    if count not in (1, 2):
+        raise InputError(f"there must be 1 or 2 transforms, not {count}")
+    transforms, size = [], len(centre)
+    for _ in range(count):
+        transforms.append(_array(reader, "<Transform>", None, size))
+        check_dimension(size := len(transforms[-1]))
+    return Preprocessing(centre, transforms[0], True, transforms[1] if count == 2 else None)
+
+
+def _read_gate(reader: Reader) -> Gate:
+    weights = _array(reader, "<GateWeights>", None)
+    check_components(len(weights))
+    means, stds = (_array(reader, name, len(weights)) for name in ("<GateMeans>", "<GateStds>"))
+    if weights.min() <= 0 or stds.min() < 1e-6 or (np.diff(means) < 0).any():
+        raise InputError("the gate needs positive weights and spreads, and rising means")
+    return Gate(weights, means, stds)
+
+
+def _read_mixture(reader: Reader, size: int, dimension: int) -> Mixture:
+    means, residuals = [], []
+    loadings: list[Floats] = []
+    for k in range(size):
+        means.append(_array(reader, "<Mean>", dimension))
+        loadings.append(
+            _array(reader, "<Loadings>", dimension, loadings[0].shape[1] if k else None)
+        )
+        residuals.append(_array(reader, "<Residual>", dimension, dimension))
+        if loadings[k].shape[1] > 2 * MAX_DIMENSION:
+            raise InputError(f"there are more speaker factors than the limit, {2 * MAX_DIMENSION}")
+        try:
+            np.linalg.cholesky(residuals[k])
+        except np.linalg.LinAlgError:
+            raise InputError(
+                f"the residual of component {k + 1} is not positive definite"
+            ) from None
+    return Mixture(np.array(means), np.array(loadings), np.array(residuals))
+
+
+def _choice(reader: Reader, token: str, choices: Sequence[str]) -> str:
+    if (value := reader.field(token).token()) not in choices:
+        raise InputError(f"{token} is {quoted(value)}, not one of {', '.join(choices)}")
+    return value
+
+
+def _array(reader: Reader, token: str, *shape: int | None) -> Floats:
+    reader.field(token)
+    with naming(token):
+        values = reader.vector() if len(shape) == 1 else reader.matrix()
+    return _checked(values, token, shape)
+
+
+def _checked(values: Floats, name: str, shape: tuple[int | None, ...]) -> Floats:
+    """None in `shape` stands for any size but 0."""
+    wanted = tuple(size or found or 1 for size, found in zip(shape, values.shape, strict=True))
+    if values.shape != wanted:
+        raise InputError(f"{name} has shape {values.shape}, but should have {wanted}")
+    values = values.astype(float)
+    if np.abs(values).max() > _LARGEST:
+        raise InputError(f"{name} holds a value above {_LARGEST:g}; is the file damaged?")
+    return values
