@@ -69,7 +69,7 @@ class Program:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("always", DataWarning)
-                warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=3)  # type: ignore[assignment]
+                warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=3)
                 return self._run(argv)
         except InputError as error:
             log.error("%s", error)

@@ -1,0 +1,75 @@
+"""ivector-mplda-copy"""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+from kaldi_mplda.cli.common import BINARY
+from kaldi_mplda.cli.program import Program, log
+from kaldi_mplda.errors import InputError, naming
+from kaldi_mplda.kaldi.options import Option
+from kaldi_mplda.kaldi.streams import display_name, write_files
+
+if TYPE_CHECKING:
+    from kaldi_mplda.model.system import System
+
+
+def copy(options: SimpleNamespace, source: str, target: str) -> None:
+    from kaldi_mplda.kaldi.model_file import model_bytes, read_model
+
+    system = read_model(source)
+    if options.smoothing:
+        system = replace(system, mixture=system.mixture.smoothed(options.smoothing))
+    if options.export_mean or options.export_transform or options.export_second_transform:
+        with naming(display_name(source)):
+            files = _exported(system, options, target)
+    else:
+        files = {target: model_bytes(system, options.binary)}
+    write_files(files)
+    log.info("Wrote %s.", ", ".join(files))
+
+
+def _exported(system: "System", options: SimpleNamespace, target: str) -> dict[str, bytes]:
+    from kaldi_mplda.kaldi.model_file import array_bytes, plda_bytes
+    from kaldi_mplda.model.kaldi_plda import export
+
+    parts = export(system)
+    files = {target: plda_bytes(parts.plda, options.binary)}
+    for name in ("mean", "transform", "second_transform"):
+        path, values = getattr(options, f"export_{name}"), getattr(parts, name)
+        flag = "--export-" + name.replace("_", "-")
+        if values is None and path:
+            raise InputError(f"this model has one transform only; leave out {flag}")
+        if values is not None:
+            if not path or path in files:
+                raise InputError(f"exporting this model needs a file of its own for {flag}")
+            files[path] = array_bytes(values, options.binary)
+    return files
+
+
+PROGRAM = Program(
+    "ivector-mplda-copy",
+    """
+Copy a model, to change its form or to smooth it. With the --export options, write a
+one-component model as Kaldi's mean, transform and <Plda>; Kaldi then gives the same scores after
+ivector-subtract-global-mean, transform-vec and ivector-normalize-length, under
+--normalize-length=false.
+""",
+    "<mplda-in> <mplda-out>",
+    "ivector-mplda-copy --binary=false mplda mplda.txt",
+    (
+        BINARY,
+        Option(
+            "smoothing",
+            0.0,
+            "Share of the between-speaker covariance to add to the within-speaker one",
+            minimum=0,
+            maximum=1,
+        ),
+        Option("export-mean", str, "Write Kaldi's mean.vec here"),
+        Option("export-transform", str, "Write Kaldi's transform.mat here"),
+        Option("export-second-transform", str, "Write the matrix after length normalisation here"),
+    ),
+    copy,
+)
+main = PROGRAM.main

@@ -1,0 +1,63 @@
+"""ivector-mplda-info"""
+
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+from kaldi_mplda.cli.common import UTT2SNR
+from kaldi_mplda.cli.program import Program
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.kaldi.options import Option
+from kaldi_mplda.kaldi.streams import write_files
+
+if TYPE_CHECKING:
+    from kaldi_mplda.model.system import System
+
+
+def info(options: SimpleNamespace, model: str) -> None:
+    from kaldi_mplda.kaldi.model_file import read_model
+    from kaldi_mplda.model.summary import summary
+
+    system = read_model(model)
+    plotting = options.snr_plot or options.posterior_plot
+    if bool(plotting) != bool(options.utt2snr):
+        raise InputError("--utt2snr and --snr-plot or --posterior-plot are given together")
+    write_files({**(_plots(system, options) if plotting else {}), "-": summary(system).encode()})
+
+
+def _plots(system: "System", options: SimpleNamespace) -> dict[str, bytes]:
+    import numpy as np
+
+    from kaldi_mplda.kaldi.tables import read_floats, table_name
+    from kaldi_mplda.scores import plots
+
+    if not system.uses_snr:
+        raise InputError("this model has no use for SNR, so there are no SNR components to draw")
+    snr, gate = np.array(list(read_floats(options.utt2snr).values())), system.gate
+    if not len(snr):
+        raise InputError(f"{table_name(options.utt2snr)}: the table is empty")
+    figures = {}
+    if options.snr_plot:
+        histogram = plots.plot_snr_histogram(snr, gate.weights, gate.means, gate.stds)
+        figures[options.snr_plot] = histogram
+    if options.posterior_plot:
+        posteriors = np.exp(gate.log_posteriors(snr))
+        figures[options.posterior_plot] = plots.plot_pair_posteriors(posteriors)
+    return {name: plots.render(plot, plots.image_format(name)) for name, plot in figures.items()}
+
+
+PROGRAM = Program(
+    "ivector-mplda-info",
+    """
+Print what a model holds. Given a table of SNRs, also draw its histogram under the model's
+components, and the sorted posteriors of pairs of components.
+""",
+    "<mplda>",
+    "ivector-mplda-info --utt2snr=ark:test/utt2snr --snr-plot=snr.png mplda",
+    (
+        UTT2SNR,
+        Option("snr-plot", str, "Draw the SNR histogram in this .png, .pdf or .svg file"),
+        Option("posterior-plot", str, "Draw the sorted pair posteriors in this file"),
+    ),
+    info,
+)
+main = PROGRAM.main

@@ -1,0 +1,1 @@
+"""What is done with scores: normalisation, calibration, metrics and plots."""
