@@ -14,6 +14,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from threading import current_thread, main_thread
 from typing import IO, Any, cast
 
 from kaldi_mplda.errors import InputError
@@ -189,6 +190,25 @@ def _child(command: str, **pipes: Any) -> Iterator["subprocess.Popen[bytes]"]:
             _kill(child)
 
 
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Put off Python's handlers, so that none runs while a child is started but not yet listed."""
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handled = [
+        n for n in stops if current_thread() is main_thread() and callable(signal.getsignal(n))
+    ]
+    caught: list[int] = []
+    handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in handled}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
+@_signals_held()
 def _spawn(command: str, **pipes: Any) -> "subprocess.Popen[bytes]":
     # With pipefail, `gunzip -c damaged.gz | cut ...` fails instead of giving half a list.
     try:
