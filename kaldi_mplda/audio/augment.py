@@ -13,10 +13,10 @@ from kaldi_mplda.audio.mix import Mixture, SilentNoise, add_noise, check_snr
 from kaldi_mplda.audio.resample import resample
 from kaldi_mplda.audio.samples import as_samples, check_rate
 from kaldi_mplda.errors import InputError, naming, quoted
-from kaldi_mplda.parallel import parallel_imap
+from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress
 
-_CACHE_BYTES = 256 << 20
+_CACHE_BYTES = 128 << 20  # in each process
 _ATTEMPTS = 20  # noise corpora hold stretches of digital silence
 
 
@@ -86,7 +86,7 @@ class NoiseMixer:
             with naming(f"utterance {quoted(key)}"):
                 return key, self.mix(key, utterances[key], rate)
 
-        return dict(progress(parallel_imap(mix, utterances), "mixing", len(utterances)))
+        return dict(progress(forked_imap(mix, list(utterances)), "mixing", len(utterances)))
 
     def _noise(self, name: str, rate: int) -> Floats:
         if (noise := self._cache.get((name, rate))) is not None:

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.audio.samples import PIECE
+from kaldi_mplda.parallel import serial_blas
 
 
 class Resampler:
@@ -46,8 +47,9 @@ def resample(samples: Floats, rate: int, new_rate: int) -> Floats:
     if rate == new_rate:
         return samples
     convert = Resampler(rate, new_rate)
-    pieces = [convert(samples[piece]) for piece in blocks(len(samples), PIECE)]
-    return np.concatenate([*pieces, convert(samples[:0], last=True)])
+    with serial_blas():  # threads would change the last bit
+        pieces = [convert(samples[piece]) for piece in blocks(len(samples), PIECE)]
+        return np.concatenate([*pieces, convert(samples[:0], last=True)])
 
 
 @lru_cache(maxsize=16)

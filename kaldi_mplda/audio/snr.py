@@ -19,7 +19,8 @@ from kaldi_mplda.audio.p56 import SILENT, Voltmeter
 from kaldi_mplda.audio.samples import FULL_SCALE, PIECE, as_samples, check_rate, decibels, peak
 from kaldi_mplda.audio.vad import FRAMES_PER_SECOND, find_pauses, quietest_tenth
 from kaldi_mplda.errors import InputError, naming
-from kaldi_mplda.parallel import parallel_imap, serial_blas
+from kaldi_mplda.parallel import serial_blas
+from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress
 
 MAX_SNR = 100.0
@@ -145,5 +146,5 @@ def measure_snrs(utterances: Sequence[ArrayLike], rate: int) -> list[SnrReading 
             except Unmeasurable:
                 return None
 
-    readings = parallel_imap(measure, range(len(utterances)))
+    readings = forked_imap(measure, range(len(utterances)))
     return list(progress(readings, "measuring", len(utterances)))

@@ -15,8 +15,8 @@ FRAMES_PER_SECOND = 100
 _SMOOTHING = np.convolve(np.ones(7), np.ones(5)) / 35
 _SWELL = 60  # frames on each side: speech dips at least once in 1.2 s
 _HANGOVER = 25  # frames on each side of speech that may still hold its weak edges
-_MARGIN = 2.0  # dB above steady noise
-_SPREAD_WEIGHT = 2.0  # further dB for each dB from the 5th to the 20th percentile
+_MARGIN = 1.0  # dB above steady noise
+_SPREAD_WEIGHT = 2.5  # further dB for each dB from the 5th to the 20th percentile
 # Where pauses are few, the spread and the swell are speech's own. So a frame is always speech if
 # it is both this many dB above the quiet frames and within this many of the loud ones.
 _ALWAYS_ABOVE, _ALWAYS_WITHIN = 11.0, 20.0

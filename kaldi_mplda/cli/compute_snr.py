@@ -1,7 +1,6 @@
 """compute-snr: write utt2snr from audio."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -26,7 +25,7 @@ def compute_snr(options: SimpleNamespace, wav_rspecifier: str, snr_wspecifier: s
 
     done, failed, doubtful = 0, 0, defaultdict(list)
     with open_table(snr_wspecifier) as table:
-        for key, reading in _readings(options, wav_rspecifier):
+        for key, reading in _readings(options, wav_rspecifier).items():
             if isinstance(reading, str):
                 log.warning("no SNR for %s: %s", quoted(key), reading)
                 failed += 1
@@ -44,9 +43,7 @@ def compute_snr(options: SimpleNamespace, wav_rspecifier: str, snr_wspecifier: s
     log.info("Measured %d utterances, left out %d%s", done, failed, advice)
 
 
-def _readings(
-    options: SimpleNamespace, rspecifier: str
-) -> Iterator[tuple[str, "SnrReading | str"]]:
+def _readings(options: SimpleNamespace, rspecifier: str) -> dict[str, "SnrReading | str"]:
     """Each utterance in order, with its reading or the reason why it has none."""
     from kaldi_mplda.audio import Span, VadDecisions, measure_spans
     from kaldi_mplda.audio.decisions import as_decisions
@@ -76,13 +73,17 @@ def _readings(
         readings = measure_spans(audio.pieces, audio.rate, spans)
         return results | {k: str(r) if isinstance(r, Exception) else r for k, r in readings.items()}
 
-    found = map_recordings(measure, wave_entries(rspecifier, None if segments is None else parts))
+    entries = wave_entries(rspecifier, None if segments is None else parts)
+    with map_recordings(measure, entries) as found:
+        readings = {
+            k: r for name, got in found for k, r in (got or {name: "it cannot be read"}).items()
+        }
     if segments is None:
-        yield from ((key, got[key] if got else "it cannot be read") for key, got in found)
-        return
-    readings = {key: value for _, got in found for key, value in (got or {}).items()}
-    for key, segment in segments.items():
-        yield key, readings.get(key, f"no audio for its recording, {quoted(segment.recording)}")
+        return readings
+    return {
+        key: readings.get(key, f"no audio for its recording, {quoted(segment.recording)}")
+        for key, segment in segments.items()
+    }
 
 
 PROGRAM = Program(

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from kaldi_mplda.cli.program import NothingDone, Program, log
-from kaldi_mplda.errors import InputError, naming, quoted
+from kaldi_mplda.errors import InputError, naming, quoted, warn
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import is_table, open_output
 from kaldi_mplda.kaldi.text import number
@@ -60,11 +60,11 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
         speech = as_samples(pick_channel(audio.read(), channel))
         key = key or f"{zlib.crc32(np.ascontiguousarray(speech).data):08x}"
         if not len(speech):
-            log.warning("%s has no samples, and is left out", quoted(key))
+            warn(f"{quoted(key)} has no samples, and is left out")
             return None
         copy = mixer.mix(key, speech, audio.rate)
         if not copy.gain:
-            log.warning("the voltmeter finds no speech in %s, so it gets no noise", quoted(key))
+            warn(f"the voltmeter finds no speech in {quoted(key)}, so it gets no noise")
         line = f"{key} {copy.noise} {copy.offset} {copy.snr:.7g} {copy.gain:.7g} {copy.scale:.7g}\n"
         return encode_wave(to_int16(copy.samples), audio.rate), line
 
@@ -78,7 +78,7 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
             entries = [single_entry(options.key or "", speech_in)]
             file = stack.enter_context(open_output(wav_out))
             table = TableWriter(lambda _, data: file.writelines([data]), binary=True)
-        for key, result in map_recordings(mix, entries):
+        for key, result in stack.enter_context(map_recordings(mix, entries)):
             if result is None:
                 failed += 1
                 continue

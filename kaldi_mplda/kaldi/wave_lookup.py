@@ -20,14 +20,13 @@ def look_up_recordings(name: str, read: Callable[[str, Recording], Value]) -> Ma
         return {"noise": single_entry("noise", name).apply(read)}
     entries = wave_entries(name)
     if not isinstance(entries, list):
-        return {key: value for key, value in map_recordings(read, entries) if value is not None}
-    listed = {entry.key: entry for entry in entries}
+        with map_recordings(read, entries) as values:
+            return {key: value for key, value in values if value is not None}
     # Under 'p' the keys are those that can be read, and only reading them tells.
     doubtful = [entry for entry in entries if entry.permissive]
-    for key, length in map_recordings(lambda _, audio: sum(map(len, audio.pieces)), doubtful):
-        if length is None:
-            del listed[key]
-    return _OnDemand(listed, read)
+    with map_recordings(lambda _, audio: sum(map(len, audio.pieces)), doubtful) as lengths:
+        unreadable = {key for key, length in lengths if length is None}
+    return _OnDemand({entry.key: entry for entry in entries if entry.key not in unreadable}, read)
 
 
 @dataclass(frozen=True)

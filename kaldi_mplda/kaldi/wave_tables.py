@@ -1,7 +1,7 @@
 """Tables of audio: wav.scp, and archives of WAV files."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sized
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, TypeVar
@@ -14,7 +14,7 @@ from kaldi_mplda.kaldi.text import decode_key
 from kaldi_mplda.kaldi.wave import Recording, decode_wave, open_recording, sample_bytes, spool
 from kaldi_mplda.kaldi.wave_header import RIFF, WaveHeader, read_header, read_pieces, skip
 from kaldi_mplda.limits import MAX_KEY_BYTES
-from kaldi_mplda.parallel import parallel_imap
+from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress
 
 Result = TypeVar("Result")
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class WaveEntry:
-    """A recording that any thread may open: an archive's once, a script's any number of times.
+    """A recording yet to be opened: an archive's once, a script's any number of times.
     `place` is how messages refer to it."""
 
     key: str
@@ -47,11 +47,13 @@ def wave_entries(rspecifier: str, wanted: Container[str] | None = None) -> Itera
     return list(kept) if source.is_script else kept
 
 
+@contextmanager
 def map_recordings(
     function: Callable[[str, Recording], Result], entries: Iterable[WaveEntry]
-) -> Iterator[tuple[str, Result | None]]:
-    """Yield each key with `function(key, recording)`, in order, computed on every core.
+) -> Iterator[Iterable[tuple[str, Result | None]]]:
+    """Give each key with `function(key, recording)`, in order.
 
+    A list is shared among the cores; an archive, which has to be read in turn, is not.
     The result is None for an entry that failed under the 'p' flag.
     """
 
@@ -64,8 +66,10 @@ def map_recordings(
             warn(f"{error}; skipped because of the 'p' flag")
             return entry.key, None
 
-    total = len(entries) if isinstance(entries, Sized) else None
-    yield from progress(parallel_imap(attempt, entries), "recordings", total)
+    listed = entries if isinstance(entries, list) else None
+    results = forked_imap(attempt, listed) if listed else (attempt(entry) for entry in entries)
+    with closing(results):  # which ends the workers, whatever stops the caller
+        yield progress(results, "recordings", len(listed) if listed else None)
 
 
 def _script_entries(source: Rspecifier) -> Iterator[WaveEntry]:

@@ -1,0 +1,221 @@
+"""The audio formats, whole and damaged. AUDIO_FUZZ_CASES sets the length of the fuzz test."""
+
+import io
+import os
+import random
+import struct
+import tracemalloc
+import warnings
+from collections import Counter
+
+import numpy as np
+import pytest
+import soundfile
+
+from kaldi_mplda.audio import Span, measure_spans
+from kaldi_mplda.errors import DataWarning, InputError
+from kaldi_mplda.kaldi.segments import Segment, read_segments
+from kaldi_mplda.kaldi.wave import encode_wave, open_recording
+from kaldi_mplda.kaldi.wave_tables import wave_entries
+
+RAMP = (np.arange(-1200, 1200) * 13).astype(np.int16)
+PLAIN = encode_wave(RAMP, 8000)
+FORMATS = [
+    ("WAV", "PCM_16"),
+    ("WAV", "PCM_24"),
+    ("WAV", "PCM_32"),
+    ("WAV", "FLOAT"),
+    ("WAV", "DOUBLE"),
+    ("WAV", "PCM_U8"),
+    ("WAV", "ULAW"),
+    ("WAV", "ALAW"),
+    ("WAVEX", "PCM_16"),
+    ("WAVEX", "PCM_24"),
+    ("FLAC", "PCM_16"),
+    ("FLAC", "PCM_24"),
+    ("NIST", "PCM_16"),
+    ("NIST", "ULAW"),
+    ("AIFF", "PCM_16"),
+    ("RF64", "PCM_16"),
+    ("OGG", "VORBIS"),
+]
+
+
+def encoded(samples, kind, subtype):
+    file = io.BytesIO()
+    soundfile.write(file, samples, 8000, subtype, format=kind)
+    return file.getvalue()
+
+
+def sized(wave, riff, data):
+    at = wave.index(b"data") + 4
+    return b"RIFF" + struct.pack("<I", riff) + wave[8:at] + struct.pack("<I", data) + wave[at + 4 :]
+
+
+def read(name):
+    with open_recording(str(name)) as recording:
+        return recording.read()
+
+
+def read_all(rspecifier):
+    return {e.key: e.apply(lambda _, audio: audio.read()) for e in wave_entries(rspecifier)}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(data):
+        (tmp_path / "input").write_bytes(data)
+        return tmp_path / "input"
+
+    return save
+
+
+@pytest.mark.parametrize(("kind", "subtype"), FORMATS)
+@pytest.mark.parametrize("name", ["{}", "cat {} |"])
+def test_every_format_reads_as_soundfile_reads_it(saved, kind, subtype, name):
+    path = saved(encoded(np.stack([RAMP, -RAMP // 2], axis=1) / 32768, kind, subtype))
+    samples = read(name.format(path))
+    scale = 32768 if samples.dtype == np.int16 else 1
+    np.testing.assert_allclose(samples / scale, soundfile.read(path)[0], atol=1e-7)
+
+
+def test_frames_stay_whole_from_piece_to_piece(saved):
+    samples = np.random.default_rng(0).integers(-9999, 9999, (200001, 3), np.int16)
+    np.testing.assert_array_equal(read(saved(encoded(samples, "WAV", "PCM_16"))), samples)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])
+@pytest.mark.parametrize(
+    "sizes", [(0, 0), (36, 0), (0xFFFFFFFF, 0xFFFFFFFF), (0x7FFFF024, 0x7FFFF000)]
+)
+def test_a_streamed_header_reads_to_the_end(saved, subtype, sizes):
+    path = saved(sized(encoded(RAMP, "WAV", subtype), *sizes))
+    assert read(f"cat {path} |").shape == read(path).shape == (len(RAMP), 1)
+
+
+def test_a_flac_of_unknown_length_reads_to_the_end(saved):
+    flac = bytearray(encoded(RAMP, "FLAC", "PCM_16"))
+    flac[22:26] = bytes(4)
+    np.testing.assert_array_equal(read(saved(flac))[:, 0] * 32768, RAMP)
+
+
+def test_other_chunks_are_passed_over_in_files_and_archives(saved):
+    body = PLAIN[8:36] + b"LIST\3\0\0\0abc\0" + PLAIN[36:] + b"cue \4\0\0\0abcd"
+    wave = b"RIFF" + struct.pack("<I", len(body)) + body
+    np.testing.assert_array_equal(read(saved(wave))[:, 0], RAMP)
+    empty = encode_wave(RAMP[:0], 8000)
+    path = saved(b"a " + wave + b"empty " + empty + "é ".encode() + PLAIN + b"\n")
+    found = read_all(f"ark:{path}")
+    assert {key: len(audio) for key, audio in found.items()} == {"a": 2400, "empty": 0, "é": 2400}
+    assert len(read(f"{path}:2")) == 2400
+    assert len(read(f"{path}:{len(wave) + 8}")) == 0
+
+
+def test_a_short_file_warns_but_a_short_archive_fails(saved):
+    with pytest.warns(DataWarning, match="promises 4800 bytes of audio, but 4699"):
+        assert len(read(saved(PLAIN[:-101]))) == 2349
+    path = saved(b"a " + PLAIN + b"b " + PLAIN[:-100])
+    with pytest.raises(InputError, match="key 'b': truncated"):
+        read_all(f"ark:{path}")
+    with pytest.raises(InputError, match="truncated"):
+        read(f"{path}:{len(PLAIN) + 4}")
+    with pytest.warns(DataWarning, match="reading stops"):
+        assert list(read_all(f"ark,p:{path}")) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"utt1 a.wav\n", "needs 'scp:'"),
+        (PLAIN[:30], "truncated"),
+        (PLAIN.replace(b"WAVE", b"AVI "), "not WAVE"),
+        (PLAIN.replace(b"fmt ", b"junk"), "no format chunk"),
+        (PLAIN[:22] + b"\0\0" + PLAIN[24:], "0 channels"),
+        (PLAIN[:16] + b"\xf0\xff\xff\xff" + PLAIN[20:], "claims 4294967280 bytes"),
+        (PLAIN[:12] + bytes(4000), "first 64 chunks"),
+        (encoded(RAMP, "FLAC", "PCM_16")[:-20], "truncated|cannot decode"),
+        (
+            encoded(RAMP, "NIST", "PCM_16").replace(b"s3 pcm", b"s26 pcm,embedded-shorten-v2.00"),
+            "sph2pipe",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damaged_audio_names_the_cause(saved, data, cause):
+    with pytest.raises(InputError, match=cause):
+        read(saved(data))
+
+
+def mutated(rng, data):
+    data = bytearray(data)
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randrange(min(len(data), rng.choice([48, 120, 1 << 20])) + 1)
+        size = rng.choice([0, 1, 0x7FFFF000, 0x7FFFFFF0, 0xFFFFFFF0, rng.getrandbits(32)])
+        change = rng.randrange(5)
+        if change == 0:
+            data[at : at + 1] = rng.randbytes(1)
+        elif change == 1:
+            data[at & ~1 : (at & ~1) + 4] = struct.pack("<I", size)
+        elif change == 2:
+            del data[at : at + rng.choice([1, 4, 1 << 20])]
+        elif change == 3:
+            data[at:at] = rng.randbytes(rng.randint(1, 8))
+        else:
+            data[at : at + 2] = struct.pack("<H", rng.choice([0, 1, 2, 3, 8, 24, 0xFFFE]))
+    return bytes(data)
+
+
+def test_mutated_audio_is_measured_or_refused_in_little_memory(saved, tmp_path):
+    rng, outcomes = random.Random(0), Counter()
+    files = [PLAIN] * 8 + [encoded(RAMP, *each) for each in FORMATS[:14]]
+    archive = b"a " + PLAIN + b"b " + files[11]
+    (tmp_path / "wav.scp").write_text(f"key {tmp_path / 'input'}\n")
+    descriptors = len(os.listdir("/dev/fd"))
+    tracemalloc.start()
+    for case in range(int(os.environ.get("AUDIO_FUZZ_CASES", 1500))):
+        path = saved(mutated(rng, rng.choice(files) if case % 3 else archive))
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error")
+                warnings.simplefilter("ignore", DataWarning)
+                for entry in wave_entries(f"scp:{tmp_path}/wav.scp" if case % 3 else f"ark:{path}"):
+                    got = entry.apply(lambda k, a: measure_spans(a.pieces, a.rate, {k: Span()}))
+                    assert abs(getattr(got[entry.key], "snr", 0)) <= 100
+            outcomes["read"] += 1
+        except InputError as error:
+            assert str(tmp_path) in str(error)
+            outcomes["refused"] += 1
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(outcomes, f"peak {peak >> 20} MB")
+    assert peak < 100 << 20
+    assert len(os.listdir("/dev/fd")) <= descriptors
+    assert min(outcomes["read"], outcomes["refused"]) > 100
+
+
+def test_segments_read_as_people_save_them(saved):
+    text = "\ufeffé\trec  0 1.5\r\n\r\n007 rec +1e0 -1 1"
+    assert read_segments(str(saved(text.encode()))) == {
+        "é": Segment("rec", 0, 1.5, None),
+        "007": Segment("rec", 1, None, 1),
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("utt rec start end", "line 1: .*header row"),
+        ("u r 0 1\nv r 0,5 1", "line 2: .*decimal comma"),
+        ("u r 0 1\nu r 1 2", "line 2: duplicate key"),
+        ("u r 2 1", "start <= end"),
+        ("u r -1 1", "start <= end"),
+        ("u r 0 1e300", "start <= end"),
+        ("u r 0 nan", "not finite"),
+        ("u r 0 1 A", "channel"),
+        ("u a.wav", "expected 'utterance recording"),
+    ],
+)
+def test_bad_segments_name_the_line(saved, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_segments(str(saved(text.encode())))
