@@ -22,7 +22,8 @@ from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.scores.metrics import Cost, check_pairs, check_trials, log_loss_bits, per_trial
 
 N_FEATURES = 5  # 1, noise share, its square, "SNR unknown", log duration
-_QUALITY_RIDGE = 1e-3  # does not fade with more trials, since they come from the same few speakers
+# The penalty on the quality terms fades with more speakers, not with more trials of the same ones.
+_RIDGE_FLOOR, _RIDGE_ONE_SPEAKER = 1e-3, 3.0
 _TRIALS_PER_CLASS = 200_000
 _BLOCK = 1 << 15
 _MAX_STEPS = 100
@@ -160,7 +161,8 @@ def fit_calibration(
     spread = float(np.median(np.abs(centred)) or np.abs(centred).max() or 1)
     # Dividing by the prior's entropy gives the penalty the same strength at every prior.
     entropy = -p_target * np.log2(p_target) - (1 - p_target) * np.log2(1 - p_target)
-    ridge = np.full((2, N_FEATURES, N_FEATURES), _QUALITY_RIDGE)
+    strength = _RIDGE_FLOOR + _RIDGE_ONE_SPEAKER / _effective_speakers(rows[targets]) ** 2
+    ridge = np.full((2, N_FEATURES, N_FEATURES), strength)
     ridge[:, 0, 0] = 0
     regression = _Regression(
         scores=centred / spread,
@@ -226,6 +228,18 @@ def _take(side: Floats, rows: Ints) -> Floats:
     if len(side) == 1:
         return np.broadcast_to(side, (len(rows), side.shape[1]))
     return per_trial(side, rows)
+
+
+def _effective_speakers(target_pairs: Ints) -> float:
+    """Roughly how many equally busy speakers these target trials are worth.
+
+    A test utterance's first matching enrolment stands for its speaker.
+    """
+    tests, test_rows = np.unique(target_pairs[:, 1], return_inverse=True)
+    speakers = np.full(len(tests), target_pairs[:, 0].max())
+    np.minimum.at(speakers, test_rows, target_pairs[:, 0])
+    shares = np.unique(speakers[test_rows], return_counts=True)[1] / len(target_pairs)
+    return float(1 / (shares @ shares))
 
 
 def _thin(trials: Ints, scores: Floats, hardest: int) -> tuple[Ints, Floats]:

@@ -217,5 +217,5 @@ def _legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) ->
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=textwrap.fill(label, 45), parse_math=False, usetex=False)
     if not inside:
-        width, height = legend.get_window_extent().size / figure.dpi + 0.15
+        width, height = (dots / figure.dpi + 0.15 for dots in legend.get_window_extent().size)
         figure.set_size_inches(figure.get_figwidth() + width, max(figure.get_figheight(), height))

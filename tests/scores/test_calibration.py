@@ -19,6 +19,7 @@ def simulate(seed, n=30_000):
     rng = np.random.default_rng(seed)
     sides = [Quality(rng.uniform(0, 40, m), rng.uniform(2, 20, m)) for m in (300, 500)]
     pairs, is_target = rng.integers(0, (300, 500), (n, 2)), rng.random(n) < 0.3
+    pairs[is_target, 0] = pairs[is_target, 1] % 300
     e, t = (1 / (1 + 10 ** (side.snr[pairs[:, i]] / 20)) for i, side in enumerate(sides))
     length = np.log(sides[1].duration[pairs[:, 1]])
     mean = 3 * np.exp(-e - 2 * t + 0.3 * length)
@@ -124,6 +125,17 @@ def test_few_separable_reversed_or_constant_scores_stay_finite(seed, n, separati
     llrs = prepared.apply_pairs(scores, pairs)
     assert np.abs(llrs).max() < 30
     assert compute_metrics(llrs, is_target).cllr < 1 + 0.5 / n
+
+
+def test_the_quirks_of_a_few_speakers_are_not_put_down_to_quality():
+    rng = np.random.default_rng(0)
+    pairs = np.argwhere(np.ones((4, 4000)))
+    is_target = pairs[:, 0] == pairs[:, 1] % 4
+    scores = rng.normal(3 * is_target + pairs[:, 0] % 2)
+    enroll = Quality(duration=[4, 6, 4, 6])
+    fit = fit_calibration(scores, is_target, pairs, enroll)
+    llrs = fit.prepare(enroll, None).apply_matrix(np.full((4, 1), 2))
+    assert 0 < llrs[0, 0] - llrs[1, 0] < 1.5  # these four speakers alone would say 3
 
 
 def test_reversed_labels_get_a_warning():
