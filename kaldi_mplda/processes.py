@@ -8,6 +8,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
@@ -39,14 +40,24 @@ def forked_imap(
                 _start(function, items[first::count], workers)
             for index in range(len(items)):
                 yield _receive(workers[index % count][1])
-        except BaseException:
-            for pid, _ in workers:
-                os.kill(pid, signal.SIGTERM)
-            raise
-        finally:
-            for pid, pipe in workers:
+            while workers:
+                pid, pipe = workers.pop()
                 pipe.close()
                 os.waitpid(pid, 0)
+        finally:
+            _end(workers)
+
+
+def _end(workers: list[tuple[int, IO[bytes]]]) -> None:
+    """Stop the workers. A signal that comes just before a read does not wake it, so repeat."""
+    for _, pipe in workers:
+        pipe.close()
+    pids = [pid for pid, _ in workers]
+    while pids:
+        time.sleep(0.005)
+        pids = [pid for pid in pids if not os.waitpid(pid, os.WNOHANG)[0]]
+        for pid in pids:
+            os.kill(pid, signal.SIGTERM)
 
 
 def _start(
@@ -65,6 +76,7 @@ def _start(
                 # With no reader but its parent, an orphaned worker ends at its next write.
                 for descriptor in (reading, *(pipe.fileno() for _, pipe in workers)):
                     os.close(descriptor)
+                signal.set_wakeup_fd(-1)  # or the parent would take our signals for its own
                 for number in _STOPS:
                     inherited = signal.getsignal(number)
                     if number == signal.SIGTERM or inherited is not signal.SIG_IGN:

@@ -208,8 +208,9 @@ def working_in(folder):
 @on_linux
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, None], ids=["int", "term", "bad"])
-def test_no_child_outlives_a_signal_or_a_failure(tmp_path, threads, stop):
-    slow = "touch started; sleep 60 | cat |"
+@pytest.mark.parametrize("stall", ["", "cat u0.wav; exec >&-;"], ids=["reading", "waiting"])
+def test_no_child_outlives_a_signal_or_a_failure(tmp_path, threads, stop, stall):
+    slow = f"{stall} touch started; sleep 60 | cat |"
     first = slow if stop else "sleep 0.3; false |"
     (tmp_path / "slow.scp").write_text(f"a {first}\nb {slow}\nc {slow}\n")
     command = ["compute-snr", f"--num-threads={threads}", "scp:slow.scp", "ark:out"]
@@ -226,6 +227,7 @@ def test_no_child_outlives_a_signal_or_a_failure(tmp_path, threads, stop):
         log = process.communicate(timeout=30)[1].decode()  # ends when no child holds stderr
     assert process.returncode == 255
     assert log.count("ERROR") == 1 and "Traceback" not in log
+    assert ("interrupted" if stop else "status 1") in log
     assert not working_in(tmp_path)
     assert not list(tmp_path.glob("*out*"))
 

@@ -14,15 +14,15 @@ HISS = np.random.default_rng(0).normal(0, 0.1, 80000)
 NOISES = {"a": (HISS, 8000), "b": (HISS[::-1], 16000), "short": (HISS[:5000], 8000)}
 
 
-@pytest.mark.parametrize(("snr", "gain", "units"), [(6, 0.316763, 5), (15, 0.112392, 2)])
-def test_fants_own_mixtures_are_reproduced(shared, snr, gain, units):
+@pytest.mark.parametrize(("snr", "gain"), [(6, 0.316763), (15, 0.112392)])
+def test_fants_own_mixtures_are_reproduced(shared, snr, gain):
     clean, noise, expected = (
         soundfile.read(shared / f"p56/{name}_8k.wav", dtype="int16")[0]
         for name in ("clean", "noise", f"crowd{snr:02}")
     )
     mixture = add_noise(clean, noise, 8000, snr, offset=1000)
     assert mixture.gain == pytest.approx(gain, rel=1e-3)
-    assert np.abs(to_int16(mixture.samples) - expected).max() <= units
+    assert np.abs(to_int16(mixture.samples) - expected).max() <= 1
 
 
 @given(st.floats(-30, 40), st.sampled_from([8000, 16000]), st.integers(0, 79999))
