@@ -70,8 +70,11 @@ def parallel_imap(function: Callable[[Item], Result], items: Iterable[Item]) -> 
     """Yield `function(item)` in order, from threads that run only a few items ahead."""
     threads, remaining = thread_count(), iter(items)
     first = list(islice(remaining, 2))
+    if len(first) < 2:
+        yield from map(function, first)
+        return
     with serial_blas():
-        if threads == 1 or len(first) < 2:
+        if threads == 1:
             yield from map(function, chain(first, remaining))
             return
         # A worker that calls this function again does that work itself.

@@ -48,6 +48,8 @@ class Scorer:
     def __init__(self, system: System, options: ScoringOptions) -> None:
         if options.top_n is not None and options.top_n < 1:
             raise InputError(f"top_n must be at least 1, not {options.top_n}")
+        if options.cohort is None and options.cohort_snr is not None:
+            raise InputError("cohort_snr was given without a cohort")
         if options.mean is not None:
             system = system.centred_on(as_vectors(options.mean).ravel())
         if options.snr_thresholds is not None and system.alignment == "hard":
@@ -135,6 +137,8 @@ class Scorer:
             raise InputError(
                 "a calibration is fitted on uncalibrated scores; leave the old one out"
             )
+        if not len(pairs):
+            raise InputError("there are no trials to calibrate on")
         scores = self.pairs(speakers, test, pairs[:, 0], pairs[:, 1])
         qualities = _quality(speakers), _quality(Speakers.of(test))
         fitted = fit_calibration(scores, is_target, pairs, *qualities, p_target)

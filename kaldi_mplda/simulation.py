@@ -49,11 +49,14 @@ class Sample:
 
 
 class Simulator:
-    """A random mixture of PLDA in which more noise weakens and distorts the speaker's part."""
+    """A random mixture of PLDA in which more noise weakens and distorts the speaker's part.
 
-    def __init__(self, dimension: int, seed: int = 0, gate: Gate = THREE_LEVELS) -> None:
-        self._rng, self._gate = np.random.default_rng(seed), gate
-        noise = 1 / (1 + 10 ** (gate.means / 20))[:, None, None]  # its share of the amplitude
+    `contrast` scales that part: the larger it is, the easier speakers are to tell apart.
+    """
+
+    def __init__(self, dimension: int, seed: int = 0, contrast: float = 2.0) -> None:
+        self._rng, self._gate = np.random.default_rng(seed), THREE_LEVELS
+        noise = 1 / (1 + 10 ** (self._gate.means / 20))[:, None, None]  # its share of the amplitude
 
         def random(*shape: int) -> Floats:
             return self._rng.standard_normal((*shape, dimension)) / np.sqrt(dimension)
@@ -64,7 +67,7 @@ class Simulator:
         channel = 0.5 * np.eye(dimension) + 0.5 * gram(random(dimension))
         residuals = channel + 4 * noise * gram(random(size, dimension) * strengths * 2)
         means = 1 + 2 * np.sqrt(dimension) * noise[:, 0] * random(size)
-        self.mixture = Mixture(means, 2 * loadings * strengths, residuals)
+        self.mixture = Mixture(means, contrast * loadings * strengths, residuals)
 
     def sample(self, sizes: ArrayLike) -> Sample:
         """Draw new speakers, with `sizes[i]` utterances of speaker i."""

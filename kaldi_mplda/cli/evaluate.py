@@ -3,13 +3,12 @@
 import math
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from types import SimpleNamespace
 
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError, examples, naming, warn
 from kaldi_mplda.kaldi.options import Option
-from kaldi_mplda.kaldi.streams import open_output
+from kaldi_mplda.kaldi.streams import write_files
 
 OPTIONS = (
     Option("p-target", 0.01, "Prior probability of a target, for the DCF"),
@@ -71,16 +70,12 @@ def evaluate(options: SimpleNamespace, trials_name: str, *score_names: str) -> N
         resampling=resampling,
     )
 
-    outputs = [(name, plots.render(plot(comparison), form)) for name, form, plot in drawings]
+    outputs = {name: plots.render(plot(comparison), form) for name, form, plot in drawings}
     if options.json:
-        outputs.append((options.json, format_json(comparison).encode()))
+        outputs[options.json] = format_json(comparison).encode()
     if options.json not in ("-", "/dev/stdout"):
-        outputs.append(("-", format_table(comparison).encode()))
-    with ExitStack() as stack:  # no file is replaced unless all can be written
-        for name, content in outputs:
-            stream = stack.enter_context(open_output(name))
-            stream.write(content)
-            stream.flush()
+        outputs["-"] = format_table(comparison).encode()
+    write_files(outputs)
     log.info("Evaluated %d systems on %d trials", len(names), len(trials.is_target))
 
 
@@ -124,8 +119,8 @@ PROGRAM = Program(
     "test SNR, with intervals and plots. Scores meet their labels by key, in any order.\n"
     "Differences are taken from the first score file.",
     "<labelled-trials-rxfilename> <scores-rxfilename> [<scores-rxfilename> ...]",
-    "ivector-mplda-eval --test-utt2snr=ark:data/test/utt2snr --utt2spk=ark:data/test/utt2spk "
-    "--det-plot=det.pdf data/test/trials exp/plda/scores exp/mplda/scores",
+    "ivector-mplda-eval --test-utt2snr=ark:test/utt2snr --utt2spk=ark:test/utt2spk "
+    "--det-plot=det.pdf trials scores",
     OPTIONS,
     evaluate,
 )

@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -54,9 +55,7 @@ class Program:
         """Run as a process."""
         os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
         gc.set_threshold(200_000)  # tables are millions of objects, none of them in a cycle
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, _interrupt)
+        _catch_signals()
         status = self.run(sys.argv[1:])
         with suppress(OSError):
             sys.stderr.flush()
@@ -110,9 +109,31 @@ class Program:
         return 0
 
 
-def _interrupt(*_: object) -> None:
-    kill_children()  # a worker thread may be waiting on one
-    raise KeyboardInterrupt
+def _catch_signals() -> None:
+    """Make Ctrl-C, SIGTERM and SIGHUP unwind the stack once, so that temporary files go."""
+    numbers, handled = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], threading.Event()
+
+    def interrupt(*_: object) -> None:
+        if not handled.is_set():
+            handled.set()
+            kill_children()  # a worker thread may be waiting on one
+            raise KeyboardInterrupt
+
+    for number in numbers:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, interrupt)
+
+    # A signal can fail to wake the main thread: it may come just before a wait begins, and once
+    # polars is imported SIGINT restarts blocked calls. So keep knocking until it is handled.
+    def relay() -> None:
+        os.read(listening, 1)
+        while not handled.wait(0.05):
+            signal.pthread_kill(main_thread, signal.SIGTERM)
+
+    main_thread, (listening, ringing) = threading.get_ident(), os.pipe()
+    os.set_blocking(ringing, False)
+    signal.set_wakeup_fd(ringing)
+    threading.Thread(target=relay, daemon=True).start()
 
 
 def _log_handler(program: str) -> logging.Handler:

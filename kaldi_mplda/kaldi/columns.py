@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import IO
 
 import polars as pl
 
@@ -40,24 +41,32 @@ def read_columns(rxfilename: str, max_columns: int) -> Iterator[Columns]:
     """Read a stream once, a few megabytes at a time. Words past `max_columns` are an error."""
     name, line = display_name(rxfilename), 1
     with open_input(rxfilename) as stream, naming(name):
-        chunk = bytes(without_mark(stream.read(CHUNK_BYTES)))
-        while chunk:
-            chunk = _tidy(chunk + stream.readline(CHUNK_BYTES), max_columns)
+        for chunk in _whole_lines(stream, max_columns):
             frame, offsets = _split_single_spaces(chunk, max_columns), None
             if frame is None:
                 frame, offsets = _split_any_spaces(chunk, max_columns, line)
             if frame.height:
                 yield Columns(frame, name, line, offsets)
             line += frame.height if offsets is None else chunk.count(b"\n")
-            chunk = stream.read(CHUNK_BYTES)
 
 
-def _tidy(chunk: bytes, max_columns: int) -> bytes:
-    """Leave only spaces between words and line feeds between lines."""
+def _whole_lines(stream: IO[bytes], max_columns: int) -> Iterator[bytes]:
+    """Chunks that end where a line does, with only spaces and line feeds between words."""
+    pending = bytes(without_mark(stream.read(3)))
+    while data := stream.read(CHUNK_BYTES):
+        end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+        if end:
+            yield _tidy(pending + memoryview(data)[:end])
+        pending = data[end:] if end else pending + data
+        if len(pending) > max_columns * (MAX_KEY_BYTES + 2):
+            raise InputError(f"a line is too long for keys of at most {MAX_KEY_BYTES} bytes")
+    if pending:
+        yield _tidy(pending + b"\n")
+
+
+def _tidy(chunk: bytes) -> bytes:
     if b"\r" in chunk:
         chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if len(chunk) - chunk.rfind(b"\n") > max_columns * (MAX_KEY_BYTES + 2):
-        raise InputError(f"a line is too long for keys of at most {MAX_KEY_BYTES} bytes")
     return chunk.replace(b"\t", b" ") if b"\t" in chunk else chunk
 
 

@@ -129,7 +129,9 @@ class Reader:
             if found[:4] in (b"RIFF", b"fLaC", b"NIST") or re.search(rb"\.(wav|flac|sph)", found):
                 raise InputError("expected a vector, found audio (was wav.scp given for vectors?)")
             shown = quoted(found.partition(b"\n")[0]) if found else "the end (truncated?)"
-            raise InputError(f"expected numbers in '[ ]', found {shown}")
+            raise InputError(
+                f"expected numbers in '[ ]', found {shown}; check the order of the arguments"
+            )
         closing = self.data.find(b"]", opening.end())
         if closing < 0:
             raise InputError("truncated: a '[' has no ']'")

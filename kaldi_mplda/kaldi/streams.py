@@ -12,6 +12,7 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from threading import current_thread, main_thread
@@ -24,6 +25,7 @@ Buffer = bytes | mmap.mmap
 _TABLE_PREFIX = re.compile(r"(\w{1,3},)*(ark|scp)(,\w{1,3})*:")
 _OPEN_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 _children: set["subprocess.Popen[bytes]"] = set()
+_spawning = threading.RLock()
 
 
 def display_name(name: str) -> str:
@@ -114,8 +116,9 @@ def write_files(files: dict[str, bytes]) -> None:
 
 def kill_children() -> None:
     """End every pipe that is still running, whichever thread opened it."""
-    for child in list(_children):
-        _kill(child)
+    with _spawning:
+        for child in list(_children):
+            _kill(child)
 
 
 def _refuse_table(name: str) -> None:
@@ -212,12 +215,13 @@ def _signals_held() -> Iterator[None]:
 def _spawn(command: str, **pipes: Any) -> "subprocess.Popen[bytes]":
     # With pipefail, `gunzip -c damaged.gz | cut ...` fails instead of giving half a list.
     try:
-        child = subprocess.Popen(
-            ["bash", "-o", "pipefail", "-c", command], start_new_session=True, **pipes
-        )
+        with _spawning:
+            child = subprocess.Popen(
+                ["bash", "-o", "pipefail", "-c", command], start_new_session=True, **pipes
+            )
+            _children.add(child)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot run {command.strip()!r}: {_reason(error)}") from None
-    _children.add(child)
     return child
 
 
@@ -232,5 +236,7 @@ def _kill(child: "subprocess.Popen[bytes]") -> None:
     if child in _children:
         with suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+        # A signal handler may have interrupted a wait on this child, whose lock is then held.
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(timeout=0.5)
         _children.discard(child)

@@ -14,6 +14,8 @@ from kaldi_mplda.kaldi.text import decode, number
 
 Value = TypeVar("Value")
 
+_NOT_SPACE = bytes(code for code in range(256) if not bytes([code]).isspace())
+
 
 def table_name(rspecifier: str) -> str:
     """How messages refer to a table."""
@@ -51,10 +53,15 @@ def read_tokens(rspecifier: str) -> dict[str, str]:
 
 def _plain_floats(data: Buffer) -> dict[str, float] | None:
     """A shortcut for a faultless text table. Anything else is left to `entries` to explain."""
+    text = bytes(data).replace(b" \n", b"\n")
+    words = text.split()
+    # Each line has exactly two words if the gaps are a space and a line end by turns.
+    if text[:1].isspace() or text.translate(None, _NOT_SPACE) != b" \n" * (len(words) // 2):
+        return None
     with suppress(ValueError):
-        rows = list(filter(None, map(bytes.split, bytes(data).splitlines())))
-        table = {key.decode(): float(word) for key, word in rows}
-        if len(table) == len(rows) and all(map(math.isfinite, table.values())):
+        keys = b" ".join(words[::2]).decode().split(" ")
+        table = dict(zip(keys, map(float, words[1::2]), strict=True))
+        if len(table) == len(keys) and math.isfinite(sum(table.values())):
             return table
     return None
 

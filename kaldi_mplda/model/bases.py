@@ -58,6 +58,14 @@ class Bases:
         self.log_dets = np.linalg.slogdet(mixture.residuals)[1] + np.log1p(self.psi).sum(axis=1)
         self._canonicals: dict[tuple[int, int], Canonical] = {}
 
+    def astype(self, dtype: type[np.floating[Any]]) -> tuple[Floats, Floats]:
+        """The axes and the means, in the precision of the work."""
+        return self._single if dtype is np.float32 else (self.axes, self.means)
+
+    @cached_property
+    def _single(self) -> tuple[Floats, Floats]:
+        return self.axes.astype(np.float32), self.means.astype(np.float32)
+
     @cached_property
     def evidence(self) -> Floats:
         """(K, D, M): y @ evidence[k] is b_k = V_kᵀ Σ_k⁻¹ (x - m_k)."""

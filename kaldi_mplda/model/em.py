@@ -94,15 +94,17 @@ def _expect(stats: Statistics, mixture: Mixture) -> tuple[Floats, Floats, Floats
     """T (K, D, M), A (K, M, M) and the mean of ⟨z zᵀ⟩, in a rotated basis of z."""
     projections, gains = _projections(mixture)
     posterior = FactorPosterior(gains, stats.counts)
-    projections = projections @ posterior.basis
+    projections = (projections @ posterior.basis).astype(stats.sums.dtype)
     n_speakers = len(stats.counts)
     weights = np.column_stack([stats.counts, np.full(n_speakers, 1 / n_speakers)])
-    tolerance = 1e-10 if is_small(n_speakers, len(posterior.basis)) else 1e-4
+    exact = stats.sums.dtype == float and is_small(n_speakers, len(posterior.basis))
+    tolerance = 1e-10 if exact else 1e-3
+    roots = np.sqrt(weights.T).astype(stats.sums.dtype)[:, :, None]
 
     def one_block(rows: slice) -> tuple[Floats, Floats]:
         sums = stats.sums[:, rows]
         z = posterior.means(stats.counts[rows], (sums @ projections).sum(axis=0), tolerance)
-        scaled = [z * root[:, None] for root in np.sqrt(weights[rows].T)]
+        scaled = z * roots[:, rows]
         return np.swapaxes(sums, 1, 2) @ z, np.array([part.T @ part for part in scaled])
 
     cross = np.zeros_like(mixture.loadings)

@@ -17,6 +17,8 @@ from kaldi_mplda.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
+_SINGLE_PRECISION_VALUES = 1_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
@@ -37,13 +39,21 @@ class TrainingSet:
     def raw(self) -> tuple[Floats, Statistics]:
         """The mean of the raw vectors, and their statistics."""
         vectors = self.utterances.vectors
-        rough = vectors[:: -(-len(vectors) // 1000)].mean(axis=0, dtype=float)
+        some = vectors[:: -(-len(vectors) // 1000)].astype(float)
+        rough = some.mean(axis=0)
+        if self._large and 1e-10 < np.abs(some - rough).max() < 1e10:
+            rough = rough.astype(vectors.dtype)
         stats = accumulate(vectors, lambda x: x - rough, self.speakers, self.evidence)
         return rough + stats.means[0], stats
 
-    def statistics(self, preprocessing: Preprocessing, gamma: Floats) -> Statistics:
-        weights = gamma * self.evidence
-        return accumulate(self.utterances.vectors, preprocessing, self.speakers, weights)
+    @property
+    def _large(self) -> bool:
+        """Whether single precision would save time that anyone notices."""
+        return self.utterances.vectors.size > _SINGLE_PRECISION_VALUES
+
+    def statistics(self, chain: Preprocessing, gamma: Floats) -> Statistics:
+        chain = chain.quick if self._large else chain
+        return accumulate(self.utterances.vectors, chain, self.speakers, gamma * self.evidence)
 
     def whitening(self, recipe: Recipe) -> Preprocessing:
         """The chain up to length normalisation."""

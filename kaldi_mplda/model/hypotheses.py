@@ -65,9 +65,10 @@ class KnownFactor:
     def __init__(
         self, bases: Bases, gain: Floats, counts: Floats, evidence: Floats, log_weights: Floats
     ) -> None:
-        """`gain` is B (M, M), `counts` is n, and `evidence` (n, M) is L z."""
+        """`gain` is B (M, M), `counts` is n, and `evidence` (n, M) is L z. The features get the
+        precision of `log_weights`."""
         self._bases, self._gain, self._counts, self._evidence = bases, gain, counts, evidence
-        self._log_weights = log_weights
+        self._log_weights, self._dtype = log_weights, log_weights.dtype
         self._frames: dict[int, tuple[Floats, Floats, Floats]] = {}
 
     @cached_property
@@ -86,16 +87,18 @@ class KnownFactor:
         values, axes, _ = self._frame(component)
         p = self._evidence @ axes
         d, bias = _gaussian(p, self._counts, values)
-        return np.hstack([d * p, (d - 1) / 2]), bias + self._own_bias
+        return np.hstack([d * p, (d - 1) / 2], dtype=self._dtype), bias + self._own_bias
 
     def test_features(self, side: Side, j: int) -> Features:
         projection = self._frame(side.components[j])[2].astype(side.coordinates.dtype)
 
-        def project(y: Floats) -> Features:
-            u = y @ projection
-            return np.hstack([u, u * u]), np.zeros(len(y), y.dtype)
+        size = projection.shape[1]
 
-        return side.features(j, project)
+        def project(y: Floats, features: Floats) -> float:
+            np.square(np.matmul(y, projection, out=features[:, :size]), out=features[:, size:])
+            return 0
+
+        return side.features(j, 2 * size, project)
 
 
 def _gaussian(p: Floats, counts: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -150,7 +153,9 @@ def _pooled_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Gr
     weights = np.zeros((len(speakers.utterances), len(bases.means)))
     sums = np.zeros((len(speakers), bases.gains.shape[1]))
     shares, owners = speakers.evidence(), speakers.owners
-    for side in prepare(speakers.utterances):
+    sides = prepare(speakers.utterances)
+    dtype = np.result_type(*(side.coordinates for side in sides))
+    for side in sides:
         present, starts = np.unique(owners[side.rows], return_index=True)
         for k, y, log_w in zip(side.components, side.coordinates, side.log_weights, strict=True):
             weights[side.rows, k] = w = shares[side.rows] * np.exp(log_w)
@@ -168,7 +173,7 @@ def _pooled_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Gr
         gain = np.tensordot(blends[label], bases.gains, axes=1)
         n = counts[members] @ sizes / (blends[label] @ sizes)
         evidence = z[members] + n[:, None] * (z[members] @ gain)
-        hypothesis = KnownFactor(bases, gain, n, evidence, np.zeros(len(members)))
+        hypothesis = KnownFactor(bases, gain, n, evidence, np.zeros(len(members), dtype))
         groups.append(Group(rows[members], [hypothesis]))
     return groups
 

@@ -34,7 +34,7 @@ class FactorPosterior:
         """Solve L_i z_i = b_i. `evidence` is b (n, M); it and z are in `basis`."""
         diagonal = 1 + counts @ self._diagonals
         if len(self.gains) == 1:
-            return evidence / diagonal
+            return evidence / diagonal.astype(evidence.dtype)
         dtype: Any = np.float32 if tolerance >= 1e-5 else np.float64
         gains, weights = self.gains.astype(dtype), counts.T.astype(dtype)[:, :, None]
         inverse = (1 / diagonal).astype(dtype)
@@ -54,7 +54,7 @@ class FactorPosterior:
             scaled = residual * inverse
             error, previous = row_dots(residual, scaled), error
             direction = scaled + direction * (error / np.maximum(previous, tiny))[:, None]
-        return z.astype(float)
+        return z.astype(evidence.dtype)
 
     def covariance_sums(self, counts: Floats, weights: Floats) -> Floats:
         """Σ_i weights[i, c] L_i⁻¹ for each column c, (C, M, M), in `basis`."""

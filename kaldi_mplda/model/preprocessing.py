@@ -1,6 +1,7 @@
 """What happens to a raw vector before the mixture sees it, and how that is learnt."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from kaldi_mplda.model.statistics import Statistics
 
 # Variances below this share of the mean variance are rounding error, or as good as that.
 VARIANCE_FLOOR = 1e-6
+_SINGLE_PRECISION_CONDITION = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,23 @@ class Preprocessing:
     def whiten(self, vectors: Floats) -> Floats:
         return (vectors - self.centre) @ self.first.T
 
+    @cached_property
+    def quick(self) -> "Preprocessing":
+        """This chain in single precision, if that loses next to nothing; or else itself.
+
+        Double-precision vectors stay so either way.
+        """
+        matrices = [self.first] if self.second is None else [self.first, self.second]
+        values = [np.linalg.eigvalsh(matrix @ matrix.T) for matrix in matrices]
+        sound = all(
+            1e-20 < v[-1] < min(1e20, v[0] * _SINGLE_PRECISION_CONDITION**2) for v in values
+        )
+        # Rounding the centre moves every vector the same way, so it has to be small once whitened.
+        if not sound or np.abs(self.first @ self.centre).max() > _SINGLE_PRECISION_CONDITION:
+            return self
+        first, *second = (matrix.astype(np.float32) for matrix in matrices)
+        return Preprocessing(self.centre.astype(np.float32), first, self.normalise, *second)
+
     def then(self, matrix: Floats) -> "Preprocessing":
         """The same chain with one more matrix at its end."""
         return replace(self, second=matrix if self.second is None else matrix @ self.second)
@@ -53,11 +72,12 @@ def wccn(stats: Statistics) -> Floats:
     within, between = stats.covariances
     basis: Floats = np.eye(len(within))
     if stats.freedom < 2 * rank(within):
-        basis = spectrum(within + between)[1][:, : max(1, stats.freedom // 2)]
+        basis = spectrum(within + between)[1][:, : max(2, stats.freedom // 2)]
     within = basis.T @ within @ basis
     values, vectors = spectrum(within)
     kept = max(1, rank(within))
-    return (basis @ vectors[:, :kept] / np.sqrt(values[:kept])).T
+    floor = VARIANCE_FLOOR**2 * np.trace(between)
+    return (basis @ vectors[:, :kept] / np.sqrt(np.maximum(values[:kept], floor))).T
 
 
 def lda(stats: Statistics, dimension: int) -> Floats:

@@ -28,11 +28,14 @@ def score_listed(scorer: RawScorer, test: Utterances, enroll_rows: Ints, test_ro
 
 
 def compact(size: int, *lists: Ints) -> tuple[Ints, list[Ints]]:
-    """The rows that these lists use, and the lists again as places among those rows."""
+    """The rows that these lists use, and the lists again as places among those rows.
+
+    A few unused rows are kept, since dropping them would mean copying all the rest.
+    """
     used = np.zeros(size, bool)
     for rows in lists:
         used[rows] = True
-    if used.all():
+    if used.mean() > 0.95:
         return np.arange(size), list(lists)
     places = np.cumsum(used, dtype=np.int32) - 1
     return np.flatnonzero(used), [places[rows] for rows in lists]

@@ -16,7 +16,7 @@ from kaldi_mplda.parallel import parallel_map
 _TEST_COLUMNS = 512
 _TILE_SCORES = 1 << 20  # terms × rows × columns, small enough to stay in cache
 _PAIR_ROWS = 8192
-_GATHER_ROWS = 512
+_GATHER_ROWS = 256
 
 
 class RawScorer(Protocol):
@@ -128,6 +128,7 @@ def _listed(group: Group, side: Side, members: Ints, columns: Ints) -> Floats:
 
     for halves in _terms(group, side):
         parallel_map(partial(add, *halves), blocks(len(members), _PAIR_ROWS))
+        del halves  # or two terms would be in memory while the next is made
     return total
 
 
@@ -141,6 +142,7 @@ def _terms(group: Group, side: Side) -> Iterator[tuple[Features, Features]]:
             yield enroll, test
             if mirrored and i != j:
                 yield test, enroll
+            del enroll, test
 
 
 def _locate(groups: list[Ints], rows: Ints) -> tuple[Ints, Ints]:

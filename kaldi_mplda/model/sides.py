@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
+from kaldi_mplda.errors import InputError
 from kaldi_mplda.model.bases import Bases
 from kaldi_mplda.model.linalg import log_normalised, row_dots
 from kaldi_mplda.model.system import System
 from kaldi_mplda.model.utterances import Utterances
 from kaldi_mplda.parallel import parallel_map
 
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 512
 IMPOSSIBLE = -1e30  # a log weight of zero that arithmetic cannot turn into NaN
 # Scores are sums of terms about as large as |y|² + |v|². Up to this size single precision keeps
 # them well within 1e-3; past it we work in double precision.
@@ -21,6 +22,9 @@ _SINGLE_PRECISION_ENERGY = 2000.0
 
 Features = tuple[Floats, Floats]
 """Vectors (n, F) and biases (n,). Enrolment and test meet as a dot product plus both biases."""
+
+Projection = Callable[[Floats, Floats], Floats | float]
+"""Takes coordinates, writes feature vectors into its second argument, and returns their biases."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,18 +41,13 @@ class Side:
     coordinates: Floats
     log_weights: Floats
 
-    def features(self, j: int, function: Callable[[Floats], Features]) -> Features:
-        """Apply `function` to the coordinates in blocks, and add the log weights to its biases."""
-        y = self.coordinates[j]
-        if len(y) <= BLOCK_ROWS:
-            vectors, biases = function(y)
-            return vectors, biases + self.log_weights[j]
-        vectors = np.empty((len(y), function(y[:1])[0].shape[1]), y.dtype)
-        biases = self.log_weights[j].copy()
+    def features(self, j: int, width: int, project: Projection) -> Features:
+        """Project the coordinates block by block, and add the log weights to the biases."""
+        y, biases = self.coordinates[j], self.log_weights[j].copy()
+        vectors = np.empty((len(y), width), y.dtype)
 
         def fill(rows: slice) -> None:
-            vectors[rows], bias = function(y[rows])
-            biases[rows] += bias
+            biases[rows] += project(y[rows], vectors[rows])
 
         parallel_map(fill, blocks(len(y), BLOCK_ROWS))
         return vectors, biases
@@ -57,13 +56,13 @@ class Side:
         """v and its bias (see `bases`), facing an utterance in component `other`."""
         canonical = self.bases.canonical(self.components[j], other)
         rotation, weights = canonical.astype(self.coordinates.dtype)
+        rotate = np.multiply if rotation.ndim == 1 else np.matmul
 
-        def project(y: Floats) -> Features:
-            y = y[:, : len(rotation)]
-            v = y * rotation if rotation.ndim == 1 else y @ rotation
-            return v, np.square(v) @ weights + canonical.half_constant
+        def project(y: Floats, v: Floats) -> Floats:
+            rotate(y[:, : len(rotation)], rotation, out=v)
+            return np.square(v) @ weights + canonical.half_constant
 
-        return self.features(j, project)
+        return self.features(j, len(rotation), project)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +80,8 @@ class Preparer:
         for components, rows in self._keep_top(log_gate):
             arguments = utterances, rows, components, log_gate[rows][:, components]
             side = self._side(*arguments, np.float32) or self._side(*arguments, np.float64)
-            assert side
+            if side is None:
+                raise InputError("the vectors are far too large for this model")
             sides.append(side)
         return sides
 
@@ -116,24 +116,23 @@ class Preparer:
     ) -> Side | None:
         """None if the utterances need more precision than `dtype` has."""
         bases = self.system.bases
-        limit = _SINGLE_PRECISION_ENERGY if dtype is np.float32 else np.inf
+        limit = _SINGLE_PRECISION_ENERGY if dtype is np.float32 else 1e25
         psi = bases.psi[components]
         energies = 1 + psi / 2
         if energies.sum(axis=1).max() > limit:
             return None
         coordinates = np.empty((len(components), len(rows), psi.shape[1]), dtype)
         log_weights = np.empty((len(components), len(rows)), dtype)
-        axes, means = bases.axes[components].astype(dtype), bases.means[components].astype(dtype)
+        axes, means = bases.astype(dtype)
+        chain = self.system.preprocessing
+        chain = chain.quick if dtype is np.float32 else chain
 
         def fill(block: slice) -> bool:
-            x = self.system.preprocessing(utterances.vectors[rows[block]])
-            if not max(x.max(), -x.min()) <= limit * 1e6:
-                return False
-            x = x.astype(dtype, copy=False)
+            x = chain(utterances.vectors[rows[block]]).astype(dtype, copy=False)
             counts = None if utterances.counts is None else utterances.counts[rows[block]]
             joint = log_gate[block] - bases.log_dets[components] / 2
             for j, y in enumerate(coordinates[:, block]):
-                np.matmul(x - means[j], axes[j], out=y)
+                np.matmul(x - means[components[j]], axes[components[j]], out=y)
                 # The variance of y for a mean of n vectors: speaker + residual / n.
                 variances = 1 if counts is None else (psi[j] + 1 / counts[:, None]) / (1 + psi[j])
                 if self.kaldi_norm:
@@ -147,8 +146,11 @@ class Preparer:
             log_weights[:, block] = log_normalised(joint).T
             return True
 
-        with np.errstate(over="ignore"):
-            fits = all(parallel_map(fill, blocks(len(rows), BLOCK_ROWS)))
+        def quietly(block: slice) -> bool:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return fill(block)
+
+        fits = all(parallel_map(quietly, blocks(len(rows), BLOCK_ROWS)))
         return Side(bases, rows, components, coordinates, log_weights) if fits else None
 
 

@@ -50,7 +50,7 @@ class Statistics:
         return Statistics(
             self.counts.sum(axis=1, keepdims=True),
             mean[None],
-            (self.sums.sum(axis=0) + self.counts @ shifts)[None],
+            (self.sums.sum(axis=0) + self.counts @ shifts).astype(self.sums.dtype)[None],
             (self.scatters.sum(axis=0) + (shifts.T * totals) @ shifts)[None],
             self.n_vectors,
         )
@@ -59,7 +59,11 @@ class Statistics:
         """The statistics of `matrix @ x`."""
         scatters = symmetric(matrix @ self.scatters @ matrix.T)
         return Statistics(
-            self.counts, self.means @ matrix.T, self.sums @ matrix.T, scatters, self.n_vectors
+            self.counts,
+            self.means @ matrix.T,
+            self.sums @ matrix.T.astype(self.sums.dtype),
+            scatters,
+            self.n_vectors,
         )
 
 
@@ -69,6 +73,7 @@ def accumulate(
     """Gather statistics of `transform(vectors)`, which should be roughly centred.
 
     `weights` is γ (n, K). Rows whose weights are all zero are left out, and so are their speakers.
+    `sums` gets the precision that `transform` returns; everything else is summed in double.
     """
     order = np.flatnonzero(weights.any(axis=1))
     order = order[np.argsort(speakers[order], kind="stable")]
@@ -77,17 +82,23 @@ def accumulate(
     def one_block(block: slice) -> tuple[slice, Floats, Floats, Floats]:
         x, own = transform(vectors[order[block]]), owners[block]
         gamma = weights[order[block]]
-        gamma = np.where(gamma > _NEGLIGIBLE_WEIGHT, gamma, 0)
+        gamma = np.where(gamma > _NEGLIGIBLE_WEIGHT, gamma, 0).astype(x.dtype)
         starts = np.flatnonzero(np.diff(own, prepend=-1))
-        sums = np.empty((len(starts), gamma.shape[1], x.shape[1]))
+        sums = np.empty((len(starts), gamma.shape[1], x.shape[1]), x.dtype)
         for i, (start, end) in enumerate(zip(starts, [*starts[1:], len(x)], strict=True)):
             np.dot(gamma[start:end].T, x[start:end], out=sums[i])
         scatters = np.array([_scatter(x, column) for column in gamma.T])
-        return slice(own[0], own[-1] + 1), np.add.reduceat(gamma, starts), sums, scatters
+        return (
+            slice(own[0], own[-1] + 1),
+            np.add.reduceat(gamma, starts, dtype=float),
+            sums,
+            scatters,
+        )
 
-    n_components, dimension = weights.shape[1], transform(vectors[:1]).shape[1]
+    example = transform(vectors[:1])
+    n_components, dimension = weights.shape[1], example.shape[1]
     counts = np.zeros((owners[-1] + 1, n_components))
-    sums = np.zeros((n_components, len(counts), dimension))
+    sums = np.zeros((n_components, len(counts), dimension), example.dtype)
     scatters = np.zeros((n_components, dimension, dimension))
     parts = parallel_imap(one_block, blocks(len(order), _BLOCK_ROWS))
     for who, own_counts, own_sums, own_scatters in parts:
@@ -96,7 +107,7 @@ def accumulate(
         scatters += own_scatters
 
     totals = counts.sum(axis=0)
-    means = sums.sum(axis=1) / np.maximum(totals, _NEGLIGIBLE_WEIGHT)[:, None]
+    means = sums.sum(axis=1, dtype=float) / np.maximum(totals, _NEGLIGIBLE_WEIGHT)[:, None]
     for k, mean in enumerate(means):
         sums[k] -= counts[:, [k]] * mean
         scatters[k] -= totals[k] * np.outer(mean, mean)

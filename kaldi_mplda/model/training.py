@@ -87,7 +87,7 @@ def _check_data(data: TrainingSet) -> None:
     within, between = data.raw[1].covariances
     if not 1e-200 < np.trace(within + between) < 1e200:
         raise InputError("the vectors are all the same, or too large or small to compute with")
-    if np.trace(within) <= 1e-10 * np.trace(between):
+    if np.trace(within) <= 1e-6 * np.trace(between):
         raise InputError("each speaker's vectors are all the same, so nothing can be learnt")
     if n_vectors - len(sizes) < VECTORS_PER_DIMENSION * dimension:
         warn(
