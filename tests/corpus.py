@@ -1,0 +1,43 @@
+"""The simulated corpus of the command tests, and ways to read what commands write."""
+
+from pathlib import Path
+
+import numpy as np
+
+from kaldi_mplda.kaldi.tables import read_floats, read_tokens
+from kaldi_mplda.kaldi.vectors import read_vectors
+from kaldi_mplda.simulation import Simulator
+
+DIMENSION = 12
+DATA = "ark:train/spk2utt ark:train/ivector.ark"
+TRAIN = f"--utt2snr=ark:train/utt2snr {DATA}"
+SNR = "--enroll-utt2snr=ark:enroll/utt2snr --test-utt2snr=ark:test/utt2snr"
+TABLES = "ark:enroll/ivector.ark ark:test/ivector.ark"
+
+
+def write_corpus(folder):
+    simulator = Simulator(DIMENSION, seed=1, contrast=8)
+    simulator.sample(np.full(80, 9)).write(folder / "train")
+    people = simulator.sample(np.full(12, 8))
+    # Speakers enrol with one to three utterances.
+    enrolled = np.arange(96) % 8 <= people.speakers % 3
+    enroll = people.take(np.flatnonzero(enrolled)).write(folder / "enroll")
+    test = people.take(np.flatnonzero(~enrolled)).write(folder / "test")
+    for name, models in (("trials", enroll), ("trials_multi", sorted({key[:8] for key in enroll}))):
+        lines = [f"{e} {t} {'non' * (e[:8] != t[:8])}target\n" for e in models for t in test]
+        (folder / name).write_text("".join(lines))
+
+
+def read_side(folder):
+    """Vectors, SNRs and speakers of a data folder."""
+    table = read_vectors(f"ark:{folder}/ivector.ark")
+    snr, speakers = read_floats(f"ark:{folder}/utt2snr"), read_tokens(f"ark:{folder}/utt2spk")
+    return table.values, np.array([snr[k] for k in table.keys]), [speakers[k] for k in table.keys]
+
+
+def read_scores(path):
+    return np.array([float(line.split()[2]) for line in Path(path).read_text().splitlines()])
+
+
+def read_keys(path):
+    return [line.split()[:2] for line in Path(path).read_text().splitlines()]
