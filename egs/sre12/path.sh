@@ -1,0 +1,7 @@
+# shellcheck shell=bash
+# Where the programs are. Activate kaldi_mplda's Python environment before you start, or here.
+# conda's Kaldi only has to be on PATH. For a source build, name its folder:
+# export KALDI_ROOT=/path/to/kaldi
+
+# shellcheck source-path=SCRIPTDIR source=../../utils/path.sh
+. "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/path.sh"
