@@ -52,6 +52,11 @@ print_settings() {
   for name in ${stage_settings[$1]}; do printf '%s=%s\n' "$name" "${!name}"; done
 }
 
+stage_failed() {
+  say "stage $running (${stage_titles[running]}) failed; see $PWD/exp/log/stage$running.log"
+  exit 1
+}
+
 # run_stages FIRST LAST
 run_stages() {
   local number
@@ -59,7 +64,7 @@ run_stages() {
   for number in "${!stage_titles[@]}"; do
     ((number < $1)) || rm -f "exp/stages/$number" "exp/log/stage$number.log"
   done
-  trap 'say "stage $running (${stage_titles[running]}) failed; see $PWD/exp/log/stage$running.log"' EXIT
+  trap stage_failed EXIT
   for ((running = $1; running <= $2; running++)); do
     say "stage $running: ${stage_titles[running]}"
     "${stage_functions[running]}" 2>&1 | tee "exp/log/stage$running.log" >&2

@@ -1,0 +1,81 @@
+"""Run the lines that docs/kaldi-recipes.md tells Kaldi users to write."""
+
+import re
+import shutil
+
+import pytest
+
+
+@pytest.fixture
+def run_section(sh, utils, monkeypatch, tmp_path):
+    def run(heading, setup):
+        page = (utils.parent / "docs/kaldi-recipes.md").read_text()
+        block = re.search(r"```bash\n(.*?)```", page.partition(f"## {heading}\n")[2], re.DOTALL)[1]
+        monkeypatch.setenv("mplda", str(utils.parent))
+        return sh(f'PATH=$utils:$PATH train_cmd="run_local.sh --mem 4G"\n{setup}\n{block}')
+
+    return run
+
+
+@pytest.fixture
+def lay_out(librispeech_run, tmp_path):
+    """Put a folder of the finished run where a Kaldi recipe has it, without its utt2snr."""
+    (tmp_path / "exp").mkdir()
+    (tmp_path / "exp/pooled").symlink_to(librispeech_run.work / "exp/pooled")
+
+    def place(part, name, vectors="exp"):
+        data, folder = tmp_path / "data" / name, tmp_path / vectors / f"xvectors_{name}"
+        shutil.copytree(librispeech_run.work / "data/pooled/protocols/read" / part, data)
+        (data / "utt2snr").unlink()
+        folder.mkdir(parents=True)
+        (data / "ivector.scp").rename(folder / "xvector.scp")
+
+    return place
+
+
+def eers(report):
+    """The first table's EER of each score file."""
+    table = report.stdout.decode().split("\n\n")[1].splitlines()[2:]
+    return {line.split()[0]: float(line.split()[1]) for line in table}
+
+
+def test_sre16(run_section, lay_out, librispeech_run, tmp_path):
+    lay_out("train", "sre_combined")
+    lay_out("enroll", "sre16_major")
+    lay_out("enroll", "sre16_eval_enroll")
+    lay_out("test", "sre16_eval_test")
+    results = eers(run_section("sre16", "sre16_trials=data/sre16_eval_test/trials_noisy"))
+    assert list(results) == ["exp/scores/out_of_domain", "exp/scores/adapted"]
+    assert max(results.values()) < 45
+    measured = librispeech_run.rows(tmp_path / "data/sre_combined/utt2snr")
+    assert measured == librispeech_run.rows("data/pooled/protocols/read/train/utt2snr")
+
+
+def test_voxceleb(run_section, lay_out, librispeech_run, tmp_path):
+    lay_out("train", "train_combined", "exp/nnet")
+    lay_out("test", "voxceleb1_test", "exp/nnet")
+    utterances = librispeech_run.rows("data/pooled/protocols/read/test/utt2spk")[::6]
+    lines = (
+        f"{first} {second} {'target' if one == other else 'nontarget'}\n"
+        for first, one in utterances
+        for second, other in utterances
+        if first < second
+    )
+    (tmp_path / "trials").write_text("".join(lines))
+    results = eers(run_section("voxceleb", "nnet_dir=exp/nnet voxceleb1_trials=trials"))
+    assert results["exp/scores_voxceleb1_test"] < 35
+
+
+def test_keeping_utt2snr(run_section, tmp_path):
+    setup = r"""mkdir -p data/{train,dev,train_1k,train_b,both}
+        printf 'a 5\r\nb 15.5 \r\n\r\n' > data/train/utt2snr; echo 'c 25' > data/dev/utt2snr
+        echo 'b s' > data/train_1k/utt2spk; printf '%s s\n' a-b b-b > data/train_b/utt2spk
+        printf '%s s\n' a b c silent > data/both/utt2spk"""
+    run_section("Keeping utt2snr", setup)
+    expected = {
+        "train_1k": "b 15.5\n",
+        "train_b": "a-b 5\nb-b 15.5\n",
+        "both": "a 5\nb 15.5\nc 25\n",
+    }
+    for name, text in expected.items():
+        assert (tmp_path / "data" / name / "utt2snr").read_text() == text
