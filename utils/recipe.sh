@@ -1,7 +1,7 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # The stages that the recipes share, from decoding the audio to the table of results.
-# A recipe's run.sh sources this, defines stage 0 and `check_corpus`, and calls `run_recipe`.
-# Stage 0 writes the lists that experiment.py describes.
+# A recipe's run.sh sources this, defines stage 0, `check_own_options` and `check_corpus`, and
+# calls `run_recipe`. Stage 0 writes the lists that experiment.py describes.
 
 # shellcheck source=stages.sh
 . "$(dirname -- "${BASH_SOURCE[0]}")/stages.sh"
@@ -262,6 +262,7 @@ $shared_usage
 Stages:
 $(list_stages)" 0 0 "${@:3}"
   check_options
+  check_own_options
   origin=$PWD
   for name in $2 noise vectors work_dir; do
     [[ -z ${!name} ]] || printf -v "$name" %s "$(realpath -m -- "${!name}")"

@@ -11,10 +11,9 @@ here=$(dirname -- "$0")
 corpus='' train_sets='train-clean-100 train-clean-360' eval_sets='dev-clean test-clean'
 max_utts=30 enroll_utts=3
 
-check_corpus() {
-  require_count 1 max_utts enroll_utts
-  require_folder corpus 'the LibriSpeech folder'
-}
+check_own_options() { require_count 1 max_utts enroll_utts; }
+
+check_corpus() { require_folder corpus 'the LibriSpeech folder'; }
 
 prepare() {
   prepare_lists prepare_librispeech.py --train-sets="$train_sets" --eval-sets="$eval_sets" \

@@ -13,8 +13,9 @@ paths='sre06 sre08 sre10 sre12 key file_map speaker_table late_file_map late_spe
 paths+=' channel_types ubm_data'
 for name in $paths; do declare "$name="; done
 
+check_own_options() { require_words conditions '[1-5]' 'numbers from 1 to 5'; }
+
 check_corpus() {
-  require_words conditions '[1-5]' 'numbers from 1 to 5'
   require_folder sre12 'the SRE12 evaluation set'
   require_folder sre06 'the SRE06 training and test sets'
   require_folder sre08 'the SRE08 training and test sets'

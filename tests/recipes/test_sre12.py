@@ -33,7 +33,7 @@ def test_every_gender_and_condition_gets_a_table_and_plots(sre12_run):
 
 def test_a_later_stage_gives_the_same_results(sre12_run, tmp_path):
     again = sre12_run.copy(tmp_path / "again")
-    again.run("--stage=7", "--nj=2")
+    again.run(*again.corpus, "--conditions=3,4,5", "--stage=8", "--nj=2")
     assert again.scores() == sre12_run.scores()
     assert again.rows("exp/RESULTS") == sre12_run.rows("exp/RESULTS")
 
