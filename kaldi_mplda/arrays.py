@@ -26,11 +26,15 @@ def group_rows(labels: Ints) -> list[tuple[int, Ints]]:
     return list(zip(present.tolist(), np.split(order, np.cumsum(sizes[present])[:-1]), strict=True))
 
 
+def scattered(numbers: Ints) -> Ints:
+    """Sort keys that put any run of numbers in a fixed, well-mixed order."""
+    # Multiples of the golden ratio spread evenly, and fall in step with no pattern of copies.
+    return numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+
+
 def sample_rows(count: int, size: int) -> Ints:
     """At most `size` of `count` rows, in order, and the same ones on every run and machine."""
-    # Multiples of the golden ratio spread evenly, and fall in step with no pattern of copies.
-    positions = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return np.sort(np.argsort(positions)[:size])
+    return np.sort(np.argsort(scattered(np.arange(count)))[:size])
 
 
 def is_every_row(rows: Ints, count: int) -> bool:

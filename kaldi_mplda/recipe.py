@@ -18,7 +18,13 @@ COUNTS = {
     "lda_dim": (0, MAX_DIMENSION),
     "n_iterations": (0, MAX_ITERATIONS),
 }
-SHARES = ("whitening_shrink", "residual_shrink", "speaker_shrink", "tie_loadings", "tie_residuals")
+# Every other number is a share, from 0 to 1.
+FACTORS = {
+    "power": (0.1, 1),
+    "noise_whitening": (0, 100),
+    "noise_boost": (0, 100),
+    "speaker_gain": (0.01, 100),
+}
 FLAGS = {
     "n_components": "num-components",
     "n_factors": "num-factors",
@@ -42,21 +48,30 @@ class Recipe:
     alignment: str | None = None
     pooling: str | None = None
     snr_thresholds: tuple[float, ...] | None = None
+    power: float | None = None
+    mean_shrink: float | None = None
     whitening_shrink: float | None = None
-    residual_shrink: float | None = None
-    speaker_shrink: float | None = None
+    noise_whitening: float | None = None
+    local_centring: float | None = None
+    crowding: float | None = None
+    crowding_own: float | None = None
     tie_loadings: float | None = None
     tie_residuals: float | None = None
+    noise_boost: float | None = None
+    residual_shrink: float | None = None
+    speaker_shrink: float | None = None
+    speaker_gain: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
-            if name in CHOICES and value not in CHOICES[name]:
-                raise InputError(f"{name} must be one of {CHOICES[name]}, not {value!r}")
-            kind, (low, high) = (Integral, COUNTS[name]) if name in COUNTS else (Real, (0, 1))
-            fits = isinstance(value, kind) and low <= float(value) <= high
-            if (name in COUNTS or name in SHARES) and not fits:
-                whole = "a whole number " * (name in COUNTS)
-                raise InputError(f"{name} must be {whole}from {low} to {high}, not {value!r}")
+            if name in CHOICES:
+                if value not in CHOICES[name]:
+                    raise InputError(f"{name} must be one of {CHOICES[name]}, not {value!r}")
+            elif name != "snr_thresholds":
+                (low, high), whole = bounds(name), name in COUNTS
+                if not isinstance(value, Integral if whole else Real) or not low <= value <= high:  # type: ignore[operator]
+                    kind = "a whole number" if whole else "a number"
+                    raise InputError(f"{name} must be {kind} from {low} to {high}, not {value!r}")
 
     def given(self) -> dict[str, object]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -67,12 +82,17 @@ class Recipe:
         return replace(defaults, **self.given())  # type: ignore[arg-type]
 
     def as_options(self) -> tuple[str, ...]:
-        """The command-line options that give this recipe."""
+        """The fewest command-line options that give this recipe."""
+        usual = (PAPER if self.preset == "paper" else PLAIN).given() | {"preset": "default"}
         return tuple(
             f"--{flag(name)}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
             for name, value in self.given().items()
-            if value != ()
+            if value != () and (value != usual.get(name) or name == "n_components")
         )
+
+
+def bounds(name: str) -> tuple[float, float]:
+    return COUNTS.get(name) or FACTORS.get(name) or (0, 1)
 
 
 def flag(name: str) -> str:
@@ -87,11 +107,19 @@ PLAIN = Recipe(
     shrink="auto",
     alignment="snr",
     pooling="posterior",
+    power=1.0,
+    mean_shrink=0.0,
     whitening_shrink=0.5,
-    residual_shrink=0.0,
-    speaker_shrink=0.0,
+    noise_whitening=0.0,
+    local_centring=0.0,
+    crowding=0.0,
+    crowding_own=1.0,
     tie_loadings=0.0,
     tie_residuals=0.0,
+    noise_boost=0.0,
+    residual_shrink=0.0,
+    speaker_shrink=0.0,
+    speaker_gain=1.0,
 )
 PAPER = Recipe(
     n_factors=150,

@@ -1,5 +1,6 @@
 """From a model and raw vectors to final scores: mixture, then cohort, then calibration."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -35,8 +36,9 @@ class ScoringOptions:
     snr_thresholds: ArrayLike | None = None
     cohort: Utterances | ArrayLike | None = None
     cohort_snr: ArrayLike | None = None
-    cohort_top: int = 400
+    cohort_top: int = 100
     cohort_size: int = 5000
+    cohort_weight: float | None = None
     calibration: BoundCalibration | None = None
     normalize_length: bool = True
     simple_length_normalization: bool = False
@@ -61,6 +63,9 @@ class Scorer:
         top_n = options.top_n if (options.top_n or np.inf) < len(system.mixture) else None
         self.system, self.options = system, options
         self._prepare = Preparer(system, top_n, kaldi_norm)
+        # The crowding scale is a normalisation already, and a full one on top of it overshoots.
+        usual = 0.5 if system.preprocessing.crowding else 1.0
+        self._cohort_weight = usual if options.cohort_weight is None else options.cohort_weight
         self.cohort = None if options.cohort is None else self._sample(options.cohort)
         if options.calibration:
             options.calibration.check(self.settings())
@@ -86,8 +91,9 @@ class Scorer:
         """Everything that shapes a score, for a calibration to be bound to."""
         cohort = "none"
         if self.cohort:
+            top = min(self.options.cohort_top, len(self.cohort))
             sample = digest([self.cohort.vectors.astype(np.float32)])
-            cohort = f"top-{min(self.options.cohort_top, len(self.cohort))}-of-{sample}"
+            cohort = f"top-{top}-of-{sample}-weight-{self._cohort_weight:g}"
         return {
             "model": self.system.digest(),
             "top-n": str(self._prepare.top_n or "exact"),
@@ -148,15 +154,15 @@ class Scorer:
         assert self.cohort
         few = len(raw.speakers) <= _COHORT_BLOCK
         parts = [raw] if few else map(self.raw, raw.speakers.split(_COHORT_BLOCK))
-        top = self.options.cohort_top
-        return ImpostorMoments.join([ImpostorMoments.of(p.matrix(self.cohort), top) for p in parts])
+        return self._moments(part.matrix(self.cohort) for part in parts)
 
     def test_moments(self, test: Utterances) -> ImpostorMoments:
-        matrices = (
-            self._enrolled_cohort.matrix(test.take(b)) for b in blocks(len(test), _COHORT_BLOCK)
-        )
-        top = self.options.cohort_top
-        return ImpostorMoments.join([ImpostorMoments.of(matrix.T, top) for matrix in matrices])
+        parts = map(test.take, blocks(len(test), _COHORT_BLOCK))
+        return self._moments(self._enrolled_cohort.matrix(part).T for part in parts)
+
+    def _moments(self, matrices: Iterable[Floats]) -> ImpostorMoments:
+        settings = self.options.cohort_top, self._cohort_weight
+        return ImpostorMoments.join([ImpostorMoments.of(matrix, *settings) for matrix in matrices])
 
     @cached_property
     def _enrolled_cohort(self) -> RawScorer:
@@ -168,6 +174,8 @@ class Scorer:
             whole = as_utterances(cohort, self.options.cohort_snr)
             if min(len(whole), self.options.cohort_top, self.options.cohort_size) < 2:
                 raise InputError("its length, its size and its top must each be at least 2")
+            if not 0 <= self._cohort_weight <= 1:
+                raise InputError(f"its weight must be from 0 to 1, not {self._cohort_weight}")
         sample = whole.take(sample_rows(len(whole), self.options.cohort_size))
         return self.check(replace(sample, counts=None), "cohort")
 

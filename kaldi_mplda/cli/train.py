@@ -8,7 +8,7 @@ from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError, naming
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import open_output
-from kaldi_mplda.recipe import CHOICES, COUNTS, Recipe, flag
+from kaldi_mplda.recipe import CHOICES, COUNTS, Recipe, bounds, flag
 
 _HELP = {
     "preset": "default, or paper for the papers' chain and sizes; other options override it",
@@ -18,7 +18,15 @@ _HELP = {
     "n_components": "K; unset, it is 3, or 1 if held-out speakers prefer that",
     "n_factors": "M; unset, it is the dimension, or 150 for the paper preset",
     "lda_dim": "LDA and WCCN to this dimension; unset or 0, none, or 200 for the paper preset",
-    "n_iterations": "EM iterations; 10 if unset",
+    "n_iterations": "EM iterations; unset, 10, or 3 if held-out speakers prefer tying",
+    "power": "Raise each raw value to this power, keeping its sign",
+    "mean_shrink": "Share of their sampling error by which means move toward zero",
+    "noise_whitening": "Weight of the covariance among noisy copies in the whitening",
+    "local_centring": "Share of the nearby cluster's centre to subtract",
+    "crowding": "How much a vector that resembles many training speakers is lengthened",
+    "crowding_own": "Weight of a vector's own term in its crowding",
+    "noise_boost": "Multiple of the covariance among noisy copies to add to the residuals",
+    "speaker_gain": "Factor on the speaker covariances",
     "whitening_shrink": "From full whitening (0) to none (1)",
     "residual_shrink": "Share by which the residual covariances move toward isotropy",
     "speaker_shrink": "Share by which the speaker covariances move toward isotropy",
@@ -73,7 +81,7 @@ def _recipe(options: SimpleNamespace) -> Recipe:
 def _option(name: str) -> Option:
     if name in CHOICES:
         return Option(flag(name), str, _HELP[name], choices=CHOICES[name])
-    low, high = COUNTS.get(name, (0, 1))
+    low, high = bounds(name)
     kind = int if name in COUNTS else float
     return Option(flag(name), kind, _HELP[name], minimum=low, maximum=high)
 

@@ -61,6 +61,7 @@ class TrialJob:
                 cohort=cohort,
                 cohort_top=options.cohort_top,
                 cohort_size=options.cohort_size,
+                cohort_weight=options.cohort_weight,
                 calibration=calibration,
                 normalize_length=options.normalize_length,
                 simple_length_normalization=options.simple_length_normalization,

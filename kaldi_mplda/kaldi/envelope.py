@@ -1,10 +1,15 @@
-"""The opening that our model and calibration files share: a token and a format version."""
+"""What our model and calibration files share: a token, a format version, and checked arrays."""
+
+import numpy as np
 
 from kaldi_mplda import __version__
+from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, naming
 from kaldi_mplda.kaldi.objects import Reader, Writer
 from kaldi_mplda.kaldi.streams import display_name, read_bytes
 from kaldi_mplda.kaldi.text import without_mark
+
+_LARGEST = 1e100  # squares of anything smaller stay finite
 
 
 def open_file(rxfilename: str) -> tuple[Reader, bytes]:
@@ -32,3 +37,22 @@ def read_version(reader: Reader, newest: int) -> int:
             f"versions up to {newest}; a newer kaldi_mplda is needed"
         )
     return version
+
+
+def read_array(reader: Reader, token: str, *shape: int | None) -> Floats:
+    """A token, and the vector or matrix that follows it."""
+    reader.field(token)
+    with naming(token):
+        values = reader.vector() if len(shape) == 1 else reader.matrix()
+    return checked(values, token, shape)
+
+
+def checked(values: Floats, name: str, shape: tuple[int | None, ...]) -> Floats:
+    """The values in double precision. None in `shape` stands for any size but 0."""
+    wanted = tuple(size or found or 1 for size, found in zip(shape, values.shape, strict=True))
+    if values.shape != wanted:
+        raise InputError(f"{name} has shape {values.shape}, but should have {wanted}")
+    values = values.astype(float)
+    if np.abs(values).max() > _LARGEST:
+        raise InputError(f"{name} holds a value above {_LARGEST:g}; is the file damaged?")
+    return values

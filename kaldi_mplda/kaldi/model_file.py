@@ -6,20 +6,19 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, naming, quoted
-from kaldi_mplda.kaldi.envelope import begin_file, open_file, read_version
+from kaldi_mplda.kaldi.envelope import begin_file, checked, open_file, read_array, read_version
 from kaldi_mplda.kaldi.objects import Reader, Writer
+from kaldi_mplda.kaldi.preprocessing_file import read_preprocessing, write_preprocessing
 from kaldi_mplda.kaldi.streams import display_name
-from kaldi_mplda.limits import MAX_DIMENSION, check_components, check_dimension
+from kaldi_mplda.limits import MAX_FACTORS, check_components, check_dimension
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.hard_decision import checked_thresholds
 from kaldi_mplda.model.kaldi_plda import KaldiPlda, as_kaldi
 from kaldi_mplda.model.mixture import Mixture
-from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.model.system import System
 from kaldi_mplda.recipe import CHOICES
 
 VERSION = 1
-_LARGEST = 1e100  # squares of anything smaller stay finite
 
 
 def read_model(rxfilename: str) -> System:
@@ -45,11 +44,7 @@ def model_bytes(system: System, binary: bool) -> bytes:
     writer.field("<Pooling>", system.pooling)
     writer.field("<TrainedWith>", list(system.recipe))
     writer.field("<TrainingRanges>", system.ranges)
-    writer.field("<Centre>", chain.centre)
-    transforms = [chain.first] if chain.second is None else [chain.first, chain.second]
-    writer.field("<NumTransforms>", len(transforms))
-    for transform in transforms:
-        writer.field("<Transform>", transform)
+    write_preprocessing(writer, chain)
     writer.field("<GateWeights>", gate.weights)
     writer.field("<GateMeans>", gate.means)
     writer.field("<GateStds>", gate.stds)
@@ -82,10 +77,10 @@ def array_bytes(values: Floats, binary: bool) -> bytes:
 
 
 def _read_plda(reader: Reader) -> KaldiPlda:
-    mean = _checked(reader.vector(), "the mean", (None,))
+    mean = checked(reader.vector(), "the mean", (None,))
     check_dimension(len(mean))
-    transform = _checked(reader.matrix(), "the transform", (len(mean), len(mean)))
-    psi = _checked(reader.vector(), "psi", (len(mean),))
+    transform = checked(reader.matrix(), "the transform", (len(mean), len(mean)))
+    psi = checked(reader.vector(), "psi", (len(mean),))
     reader.field("</Plda>")
     if psi.min() < 0:
         raise InputError("psi holds a negative variance")
@@ -97,38 +92,25 @@ def _read_system(reader: Reader) -> System:
     alignment = _choice(reader, "<Alignment>", CHOICES["alignment"])
     pooling = _choice(reader, "<Pooling>", CHOICES["pooling"])
     recipe = tuple(reader.field("<TrainedWith>").tokens())
-    ranges = _array(reader, "<TrainingRanges>", 2, 2)
-    chain = _read_preprocessing(reader)
+    ranges = read_array(reader, "<TrainingRanges>", 2, 2)
+    chain = read_preprocessing(reader)
     gate = _read_gate(reader)
     dimension = len(chain.first if chain.second is None else chain.second)
     mixture = _read_mixture(reader, len(gate.weights), dimension)
     thresholds, cohorts = None, []
     if alignment == "hard":
         thresholds = checked_thresholds(reader.field("<Thresholds>").vector(), len(mixture))
-        cohorts = [_array(reader, "<Cohort>", None, len(chain.centre)) for _ in gate.weights]
+        cohorts = [read_array(reader, "<Cohort>", None, len(chain.centre)) for _ in gate.weights]
     reader.field("</MixturePlda>")
     return System(
         chain, mixture, gate, alignment, pooling, ranges, thresholds, tuple(cohorts), recipe
     )
 
 
-def _read_preprocessing(reader: Reader) -> Preprocessing:
-    centre = _array(reader, "<Centre>", None)
-    check_dimension(len(centre))
-    count = reader.field("<NumTransforms>").integer()
-    if count not in (1, 2):
-        raise InputError(f"there must be 1 or 2 transforms, not {count}")
-    transforms, size = [], len(centre)
-    for _ in range(count):
-        transforms.append(_array(reader, "<Transform>", None, size))
-        check_dimension(size := len(transforms[-1]))
-    return Preprocessing(centre, transforms[0], True, transforms[1] if count == 2 else None)
-
-
 def _read_gate(reader: Reader) -> Gate:
-    weights = _array(reader, "<GateWeights>", None)
+    weights = read_array(reader, "<GateWeights>", None)
     check_components(len(weights))
-    means, stds = (_array(reader, name, len(weights)) for name in ("<GateMeans>", "<GateStds>"))
+    means, stds = (read_array(reader, name, len(weights)) for name in ("<GateMeans>", "<GateStds>"))
     if weights.min() <= 0 or stds.min() < 1e-6 or (np.diff(means) < 0).any():
         raise InputError("the gate needs positive weights and spreads, and rising means")
     return Gate(weights, means, stds)
@@ -138,13 +120,13 @@ def _read_mixture(reader: Reader, size: int, dimension: int) -> Mixture:
     means, residuals = [], []
     loadings: list[Floats] = []
     for k in range(size):
-        means.append(_array(reader, "<Mean>", dimension))
+        means.append(read_array(reader, "<Mean>", dimension))
         loadings.append(
-            _array(reader, "<Loadings>", dimension, loadings[0].shape[1] if k else None)
+            read_array(reader, "<Loadings>", dimension, loadings[0].shape[1] if k else None)
         )
-        residuals.append(_array(reader, "<Residual>", dimension, dimension))
-        if loadings[k].shape[1] > 2 * MAX_DIMENSION:
-            raise InputError(f"there are more speaker factors than the limit, {2 * MAX_DIMENSION}")
+        residuals.append(read_array(reader, "<Residual>", dimension, dimension))
+        if loadings[k].shape[1] > MAX_FACTORS:
+            raise InputError(f"there are more speaker factors than the limit, {MAX_FACTORS}")
         try:
             np.linalg.cholesky(residuals[k])
         except np.linalg.LinAlgError:
@@ -158,21 +140,3 @@ def _choice(reader: Reader, token: str, choices: Sequence[str]) -> str:
     if (value := reader.field(token).token()) not in choices:
         raise InputError(f"{token} is {quoted(value)}, not one of {', '.join(choices)}")
     return value
-
-
-def _array(reader: Reader, token: str, *shape: int | None) -> Floats:
-    reader.field(token)
-    with naming(token):
-        values = reader.vector() if len(shape) == 1 else reader.matrix()
-    return _checked(values, token, shape)
-
-
-def _checked(values: Floats, name: str, shape: tuple[int | None, ...]) -> Floats:
-    """None in `shape` stands for any size but 0."""
-    wanted = tuple(size or found or 1 for size, found in zip(shape, values.shape, strict=True))
-    if values.shape != wanted:
-        raise InputError(f"{name} has shape {values.shape}, but should have {wanted}")
-    values = values.astype(float)
-    if np.abs(values).max() > _LARGEST:
-        raise InputError(f"{name} holds a value above {_LARGEST:g}; is the file damaged?")
-    return values

@@ -6,7 +6,8 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.model.linalg import diagonalise, gram, spectrum, square_root, symmetric
+from kaldi_mplda.limits import MAX_FACTORS
+from kaldi_mplda.model.linalg import diagonalise, gram, leading_factors, square_root, symmetric
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.sides import Preparer
 from kaldi_mplda.model.statistics import accumulate
@@ -55,7 +56,7 @@ def adapt(system: System, utterances: Utterances, scales: Scales) -> System:
     # The extra speaker variance gets new factors. Symmetric roots give them one meaning in all
     # components, and the old factors keep theirs.
     extra = np.array([square_root(scales.between_covar * part) for part in excess])
-    loadings = _fewest_factors(np.concatenate([mixture.loadings, extra], axis=2))
+    loadings = leading_factors(np.concatenate([mixture.loadings, extra], axis=2), MAX_FACTORS)
     residuals = symmetric(mixture.residuals + scales.within_covar * excess)
     return replace(system, mixture=Mixture(means, loadings, residuals))
 
@@ -64,10 +65,3 @@ def _excess(total: Floats, seen: Floats, shift: Floats, scales: Scales) -> Float
     """The variance that was seen beyond the model's total covariance."""
     values, axes = diagonalise(total, seen + scales.mean_diff * np.outer(shift, shift))
     return gram(total @ axes * np.sqrt(np.maximum(values - 1, 0)))
-
-
-def _fewest_factors(loadings: Floats) -> Floats:
-    """Rotate z and drop the factors that no component uses."""
-    stacked = loadings.reshape(-1, loadings.shape[2])
-    values, vectors = spectrum(stacked.T @ stacked)
-    return loadings @ vectors[:, : max(1, (values > 1e-13 * values[0]).sum())]

@@ -12,6 +12,7 @@ from kaldi_mplda.model.linalg import log_normalised, log_sum_exp
 MIN_STD_DB = 0.5
 _TAIL_DB = 200.0
 _FIT_STEP_DB = 0.1
+_SMALL_WEIGHT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,7 @@ def fit_gate(snr: Floats, n_components: int) -> Gate:
         fit_gaussians(points[:, None], shares, _start(means), MIN_STD_DB**2, tolerance=1e-6)
         for means in starts
     ]
-    best = max(fits, key=lambda fit: fit[1])[0]
+    best = max(fits, key=lambda fit: (*_merits(fit[0]), fit[1]))[0]
     order = np.argsort(best.means[:, 0])
     return Gate(best.weights[order], best.means[order, 0], np.sqrt(best.variances[order, 0]))
 
@@ -98,3 +99,9 @@ def _start(means: Floats) -> Gaussians:
     stds = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))[: len(means)] / 2
     variances = np.maximum(stds, MIN_STD_DB) ** 2
     return Gaussians(np.ones(len(means)) / len(means), means[:, None], variances[:, None])
+
+
+def _merits(fit: Gaussians) -> tuple[bool, bool]:
+    """What counts before likelihood: no two components alike, and none spent on a few oddities."""
+    distinct = (np.diff(np.sort(fit.means[:, 0])) > _FIT_STEP_DB / 2).all()
+    return bool(distinct), bool(fit.weights.min() > _SMALL_WEIGHT / len(fit.weights))

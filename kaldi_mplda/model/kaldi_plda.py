@@ -58,10 +58,17 @@ def export(system: System) -> KaldiExport:
         )
     if system.from_kaldi:
         raise InputError("the model is a Kaldi <Plda> already, with no mean or transform to export")
-    chain, plda = system.preprocessing, _own_plda(system)
+    chain, plda, mean = system.preprocessing, _own_plda(system), system.preprocessing.centre
+    if chain.local or chain.crowding or (chain.warp and chain.warp.power[0] != 1):
+        raise InputError(
+            "Kaldi has no program for this model's preprocessing; "
+            "train with --num-components=1, and without --power, --local-centring or --crowding"
+        )
+    if chain.warp:
+        mean = mean - chain.warp.origin + chain.warp.offset
     if chain.second is not None and chain.second.shape[0] == chain.second.shape[1]:
-        return KaldiExport(chain.centre, chain.first, None, plda.after(chain.second))
-    return KaldiExport(chain.centre, chain.first, chain.second, plda)
+        return KaldiExport(mean, chain.first, None, plda.after(chain.second))
+    return KaldiExport(mean, chain.first, chain.second, plda)
 
 
 def as_kaldi(system: System) -> KaldiPlda:

@@ -56,6 +56,19 @@ def row_dots(left: Floats, right: Floats) -> Floats:
     return np.einsum("ij,ij->i", left, right)
 
 
+def scaled_to_length(x: Floats, variances: Floats | float | None = None) -> Floats:
+    """Scale each row to length √D, or to that Mahalanobis length. A row of zeros stays."""
+    squares = row_dots(x if variances is None else x / variances, x)
+    return x * np.sqrt(x.shape[1] / np.where(squares > 0, squares, 1))[:, None]
+
+
+def leading_factors(loadings: Floats, most: int) -> Floats:
+    """Rotate z in (K, D, M) loadings, and keep at most this many factors and none unused."""
+    stacked = loadings.reshape(-1, loadings.shape[2])
+    values, vectors = spectrum(stacked.T @ stacked)
+    return loadings @ vectors[:, : np.clip((values > 1e-13 * values[0]).sum(), 1, most)]
+
+
 def log_sum_exp(terms: Floats) -> Floats:
     """log Σ exp over the first axis. `terms` is used as scratch space."""
     if len(terms) == 1:

@@ -23,6 +23,16 @@ class Mixture:
     def __len__(self) -> int:
         return len(self.means)
 
+    @classmethod
+    def side_by_side(cls, parts: list["Mixture"]) -> "Mixture":
+        """Independent PLDAs as one object. Those with fewer factors are padded with zeros."""
+        most = max(part.loadings.shape[2] for part in parts)
+        loadings = [
+            np.pad(p.loadings, ((0, 0), (0, 0), (0, most - p.loadings.shape[2]))) for p in parts
+        ]
+        means, residuals = [p.means for p in parts], [p.residuals for p in parts]
+        return cls(np.concatenate(means), np.concatenate(loadings), np.concatenate(residuals))
+
     def component(self, k: int) -> "Mixture":
         """One component, as an ordinary PLDA."""
         return Mixture(self.means[[k]], self.loadings[[k]], self.residuals[[k]])

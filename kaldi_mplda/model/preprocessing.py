@@ -1,12 +1,20 @@
 """What happens to a raw vector before the mixture sees it, and how that is learnt."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.model.linalg import diagonalise, floored, row_dots, spectrum, toward_isotropy
+from kaldi_mplda.model.linalg import (
+    diagonalise,
+    floored,
+    scaled_to_length,
+    spectrum,
+    toward_isotropy,
+)
+from kaldi_mplda.model.refinements import Crowding, LocalCentring, Warp
 from kaldi_mplda.model.statistics import Statistics
 
 # Variances below this share of the mean variance are rounding error, or as good as that.
@@ -16,23 +24,31 @@ _SINGLE_PRECISION_CONDITION = 30.0
 
 @dataclass(frozen=True, eq=False)
 class Preprocessing:
-    """Subtract `centre` (D0,), multiply by `first` (D1, D0), scale to length √D1 if `normalise`
-    is set, and multiply by `second` (D, D1) if there is one."""
+    """In order: subtract `centre` (D0,), `warp`, multiply by `first` (D1, D0), scale to length
+    √D1 if `normalise` is set, `local` centring, the `crowding` scale, and multiply by `second`
+    (D, D1). Steps that are None are left out."""
 
     centre: Floats
     first: Floats
     normalise: bool = True
     second: Floats | None = None
+    warp: Warp | None = None
+    local: LocalCentring | None = None
+    crowding: Crowding | None = None
 
     def __call__(self, vectors: Floats) -> Floats:
         x = self.whiten(vectors)
-        if self.normalise:
-            squares = row_dots(x, x)
-            x *= np.sqrt(x.shape[1] / np.where(squares > 0, squares, 1))[:, None]
+        for step in (scaled_to_length if self.normalise else None, self.local, self.crowding):
+            x = step(x) if step else x
         return x if self.second is None else x @ self.second.T
 
     def whiten(self, vectors: Floats) -> Floats:
-        return (vectors - self.centre) @ self.first.T
+        x = vectors - self.centre
+        return (self.warp(x) if self.warp else x) @ self.first.T
+
+    def arrays(self) -> list[Floats | None]:
+        steps = [step for step in (self.warp, self.local, self.crowding) if step]
+        return [self.centre, self.first, self.second, *(a for s in steps for a in vars(s).values())]
 
     @cached_property
     def quick(self) -> "Preprocessing":
@@ -46,14 +62,22 @@ class Preprocessing:
             1e-20 < v[-1] < min(1e20, v[0] * _SINGLE_PRECISION_CONDITION**2) for v in values
         )
         # Rounding the centre moves every vector the same way, so it has to be small once whitened.
-        if not sound or np.abs(self.first @ self.centre).max() > _SINGLE_PRECISION_CONDITION:
+        origin = self.warp.offset if self.warp else self.centre
+        if not sound or np.abs(self.first @ origin).max() > _SINGLE_PRECISION_CONDITION:
             return self
-        first, *second = (matrix.astype(np.float32) for matrix in matrices)
-        return Preprocessing(self.centre.astype(np.float32), first, self.normalise, *second)
+        return _in_single_precision(self)
 
     def then(self, matrix: Floats) -> "Preprocessing":
         """The same chain with one more matrix at its end."""
         return replace(self, second=matrix if self.second is None else matrix @ self.second)
+
+
+def _in_single_precision(part: Any) -> Any:
+    if isinstance(part, np.ndarray):
+        return part.astype(np.float32)
+    if is_dataclass(part):
+        return type(part)(*(_in_single_precision(getattr(part, f.name)) for f in fields(part)))  # type: ignore[misc]
+    return part
 
 
 def rank(covariance: Floats) -> int:
@@ -61,10 +85,11 @@ def rank(covariance: Floats) -> int:
     return int((values > VARIANCE_FLOOR * values.mean()).sum())
 
 
-def partial_whitening(raw: Statistics, isotropy: float) -> Floats:
-    """Whiten by the within-speaker covariance blended toward I; at 1 this only rescales."""
-    values, vectors = spectrum(toward_isotropy(raw.covariances[0], isotropy))
-    return (vectors / np.sqrt(np.maximum(values, VARIANCE_FLOOR * values.mean()))) @ vectors.T
+def partial_whitening(covariance: Floats, raw: Statistics, isotropy: float) -> Floats:
+    """Whiten by a covariance blended toward I; at 1 this only rescales."""
+    values, vectors = spectrum(toward_isotropy(covariance, isotropy))
+    floor = VARIANCE_FLOOR * max(values.mean(), VARIANCE_FLOOR * np.trace(raw.covariances[1]))
+    return (vectors / np.sqrt(np.maximum(values, floor))) @ vectors.T
 
 
 def wccn(stats: Statistics) -> Floats:

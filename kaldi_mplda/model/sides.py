@@ -9,16 +9,16 @@ import numpy as np
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.model.bases import Bases
-from kaldi_mplda.model.linalg import log_normalised, row_dots
+from kaldi_mplda.model.linalg import log_normalised, scaled_to_length
 from kaldi_mplda.model.system import System
 from kaldi_mplda.model.utterances import Utterances
 from kaldi_mplda.parallel import parallel_map
 
 BLOCK_ROWS = 512
 IMPOSSIBLE = -1e30  # a log weight of zero that arithmetic cannot turn into NaN
-# Scores are sums of terms about as large as |y|² + |v|². Up to this size single precision keeps
-# them well within 1e-3; past it we work in double precision.
-_SINGLE_PRECISION_ENERGY = 2000.0
+# Scores are sums of terms that grow as Σ (0.3 + ψ / 2) y². Up to this size single precision
+# keeps them within 1e-3; past it we work in double precision.
+_SINGLE_PRECISION_ENERGY = 1000.0
 
 Features = tuple[Floats, Floats]
 """Vectors (n, F) and biases (n,). Enrolment and test meet as a dot product plus both biases."""
@@ -118,7 +118,7 @@ class Preparer:
         bases = self.system.bases
         limit = _SINGLE_PRECISION_ENERGY if dtype is np.float32 else 1e25
         psi = bases.psi[components]
-        energies = 1 + psi / 2
+        energies = 0.3 + psi / 2
         if energies.sum(axis=1).max() > limit:
             return None
         coordinates = np.empty((len(components), len(rows), psi.shape[1]), dtype)
@@ -136,7 +136,8 @@ class Preparer:
                 # The variance of y for a mean of n vectors: speaker + residual / n.
                 variances = 1 if counts is None else (psi[j] + 1 / counts[:, None]) / (1 + psi[j])
                 if self.kaldi_norm:
-                    _normalise(y, variances if self.kaldi_norm == "plda" else 1 / (1 + psi[j]))
+                    within = 1 / (1 + psi[j])
+                    y[:] = scaled_to_length(y, variances if self.kaldi_norm == "plda" else within)
                 squares = np.square(y)
                 if not (squares @ energies[j].astype(dtype)).max() <= limit:
                     return False
@@ -152,9 +153,3 @@ class Preparer:
 
         fits = all(parallel_map(quietly, blocks(len(rows), BLOCK_ROWS)))
         return Side(bases, rows, components, coordinates, log_weights) if fits else None
-
-
-def _normalise(y: Floats, variances: Floats | float) -> None:
-    """Scale each row so that its Mahalanobis length under these variances is √D."""
-    squares = row_dots(y / variances, y)
-    y *= np.sqrt(y.shape[1] / np.where(squares > 0, squares, 1))[:, None]

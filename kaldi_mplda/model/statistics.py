@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
-from kaldi_mplda.model.linalg import symmetric
 from kaldi_mplda.parallel import parallel_imap
 
 _BLOCK_ROWS = 1024
@@ -52,17 +51,6 @@ class Statistics:
             mean[None],
             (self.sums.sum(axis=0) + self.counts @ shifts).astype(self.sums.dtype)[None],
             (self.scatters.sum(axis=0) + (shifts.T * totals) @ shifts)[None],
-            self.n_vectors,
-        )
-
-    def projected(self, matrix: Floats) -> "Statistics":
-        """The statistics of `matrix @ x`."""
-        scatters = symmetric(matrix @ self.scatters @ matrix.T)
-        return Statistics(
-            self.counts,
-            self.means @ matrix.T,
-            self.sums @ matrix.T.astype(self.sums.dtype),
-            scatters,
             self.n_vectors,
         )
 

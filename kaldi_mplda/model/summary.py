@@ -16,9 +16,15 @@ _POOLINGS = {"posterior": "pooled into one posterior", "average": "mean of their
 def summary(system: System) -> str:
     chain, gate, bases = system.preprocessing, system.gate, system.bases
     size, dimension, n_factors = system.mixture.loadings.shape
-    steps = ["centre", f"whiten to {len(chain.first)}", "normalise length"]
-    if chain.second is not None:
-        steps.append(f"LDA and WCCN to {dimension}")
+    steps = {
+        f"power {chain.warp.power[0] if chain.warp else 1:g}": chain.warp
+        and chain.warp.power[0] != 1,
+        f"centre, whiten to {len(chain.first)}, normalise length": True,
+        "local centring": chain.local,
+        "crowding scale": chain.crowding,
+        f"LDA and WCCN to {dimension}": chain.second is not None,
+    }
+    preprocessing = ", ".join(name for name, used in steps.items() if used)
     kind = _ALIGNMENTS[system.alignment] if size > 1 else "ordinary PLDA"
     facts = {
         "model": "Kaldi's <Plda>" if system.from_kaldi else kind,
@@ -26,7 +32,7 @@ def summary(system: System) -> str:
         "input dimension": system.input_dimension,
         "dimension (D)": dimension,
         "speaker factors (M)": n_factors,
-        "preprocessing": "as in ivector-plda-scoring" if system.from_kaldi else ", ".join(steps),
+        "preprocessing": "as in ivector-plda-scoring" if system.from_kaldi else preprocessing,
         "several enrolment utterances": _POOLINGS[system.pooling],
     }
     if system.uses_snr:

@@ -83,7 +83,7 @@ class System:
     def digest(self) -> str:
         """Tells this model from any that scores differently."""
         chain, mixture, gate = self.preprocessing, self.mixture, self.gate
-        arrays = [chain.centre, chain.first, chain.second, *self.level_cohorts, self.thresholds]
+        arrays = [*chain.arrays(), *self.level_cohorts, self.thresholds]
         arrays += [mixture.means, mixture.loadings, mixture.residuals]
         arrays += [gate.weights, gate.means, gate.stds]
         return digest(arrays, f"{self.alignment} {self.pooling} {chain.normalise}")

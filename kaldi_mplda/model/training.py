@@ -5,28 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from kaldi_mplda.arrays import Bools, Floats, Ints, sample_rows
+from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.limits import check_components
-from kaldi_mplda.model.checks import check_snr, training_ranges
+from kaldi_mplda.model.checks import check_snr
 from kaldi_mplda.model.em import VECTORS_PER_DIMENSION, scarcity
-from kaldi_mplda.model.fitting import TrainingSet, run_em, stacked, with_lda
+from kaldi_mplda.model.fitting import Fitter, whitening
 from kaldi_mplda.model.gate import Gate, fit_gate
 from kaldi_mplda.model.gaussians import cluster_posteriors
 from kaldi_mplda.model.hard_decision import checked_thresholds
-from kaldi_mplda.model.mixture import Mixture
-from kaldi_mplda.model.preprocessing import Preprocessing, rank
+from kaldi_mplda.model.preprocessing import rank
 from kaldi_mplda.model.selection import select
-from kaldi_mplda.model.shrinkage import shrink
-from kaldi_mplda.model.statistics import Statistics
 from kaldi_mplda.model.system import System
+from kaldi_mplda.model.training_set import TrainingSet
 from kaldi_mplda.model.utterances import Utterances
 from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.recipe import PAPER, PLAIN, Recipe
 
 log = logging.getLogger(__name__)
 
-_LEVEL_COHORT = 2000
 _CLEAN_DB = 20.0
 
 
@@ -48,8 +45,6 @@ def train(utterances: Utterances, speakers: Ints, given: Recipe, missing_snr: st
         if recipe.shrink == "auto":
             recipe = select(data, gate, gamma, given, recipe)
             log.info("To train this model again: %s", " ".join(recipe.as_options()))
-            if recipe.n_components != len(gate.weights):
-                gate, gamma = _align(data, recipe)
         return _fit(data, gate, gamma, recipe)
 
 
@@ -84,7 +79,7 @@ def _check_data(data: TrainingSet) -> None:
         raise InputError(f"training needs at least 2 speakers, but there are {counts}")
     if sizes.max() < 2:
         raise InputError(f"training needs speakers with 2 or more utterances; there are {counts}")
-    within, between = data.raw[1].covariances
+    within, between = data.raw()[1].covariances
     if not 1e-200 < np.trace(within + between) < 1e200:
         raise InputError("the vectors are all the same, or too large or small to compute with")
     if np.trace(within) <= 1e-6 * np.trace(between):
@@ -114,7 +109,7 @@ def _align(data: TrainingSet, recipe: Recipe) -> tuple[Gate, Floats]:
     if recipe.alignment in ("vector", "posteriors"):
         gamma = utterances.posteriors
         if gamma is None:
-            gamma = cluster_posteriors(utterances.vectors, data.whitening(recipe), size)
+            gamma = cluster_posteriors(utterances.vectors, whitening(data, recipe), size)
         return Gate.flat(gamma.mean(axis=0) + 1e-12), gamma
     if utterances.snr is None or np.isnan(utterances.snr).all():
         raise InputError("no training utterance has an SNR")
@@ -134,43 +129,11 @@ def _align(data: TrainingSet, recipe: Recipe) -> tuple[Gate, Floats]:
 
 
 def _fit(data: TrainingSet, gate: Gate, gamma: Floats, recipe: Recipe) -> System:
-    chain = data.whitening(recipe)
-    chain, stats = with_lda(chain, data.statistics(chain, gamma), recipe)
-    for k in np.flatnonzero(scarcity(stats)) if len(gate.weights) > 1 else ():
-        warn(
-            f"component {k + 1} has only about {gamma[:, k].sum():.0f} vectors, "
-            "so it borrows from the others"
-        )
-    thresholds, cohorts = None, []
-    if recipe.alignment == "hard":
-        levels = [gamma.argmax(axis=1) == k for k in range(gamma.shape[1])]
-        mixture = stacked([_level_plda(data, chain, stats, level, recipe) for level in levels])
-        thresholds = np.array(recipe.snr_thresholds or gate.boundaries(), float)
-        for level in levels:
-            rows = np.flatnonzero(level if level.sum() > 1 else np.ones_like(level))
-            chosen = rows[sample_rows(len(rows), _LEVEL_COHORT)]
-            cohorts.append(data.utterances.vectors[chosen].astype(float))
-    else:
-        mixture = run_em(stats, recipe, report=True)
-    return System(
-        chain,
-        shrink(mixture, recipe.residual_shrink or 0, recipe.speaker_shrink or 0),
-        gate,
-        recipe.alignment or "snr",
-        recipe.pooling or "posterior",
-        training_ranges(chain, data.utterances),
-        thresholds,
-        tuple(cohorts),
-        recipe.as_options(),
-    )
-
-
-def _level_plda(
-    data: TrainingSet, chain: Preprocessing, everything: Statistics, level: Bools, recipe: Recipe
-) -> Mixture:
-    """The PLDA of one noise level, or of all the data if that level cannot train one."""
-    sizes = np.bincount(data.speakers[level])
-    if (sizes > 1).sum() < 2:
-        warn("a noise level lacks speakers with 2 or more utterances; its PLDA uses every level")
-        return run_em(everything.pooled(), recipe, report=True)
-    return run_em(data.statistics(chain, level[:, None].astype(float)), recipe, report=True)
+    fitter = Fitter(data, gate, gamma, final=True)
+    if recipe.n_components != 1:
+        for k in np.flatnonzero(scarcity(fitter.statistics(recipe, single=False))):
+            warn(
+                f"component {k + 1} has only about {gamma[:, k].sum():.0f} vectors, "
+                "so it borrows from the others"
+            )
+    return fitter.system(recipe)

@@ -115,13 +115,18 @@ class Speakers:
         return evidence(self.owners, self.utterances.originals)
 
 
-def evidence(speakers: Ints, originals: Ints | None) -> Floats:
-    """What each utterance counts for: a speaker's copies of one recording add up to 1."""
+def recordings(speakers: Ints, originals: Ints | None) -> Ints:
+    """Number the recordings, which a speaker's noisy copies share with their original."""
     if originals is None:
-        return np.ones(len(speakers))
-    recordings = speakers.astype(np.int64) * (originals.max() + 1) + originals
-    _, which, copies = np.unique(recordings, return_inverse=True, return_counts=True)
-    return 1 / copies[which]
+        return np.arange(len(speakers))
+    pairs = speakers.astype(np.int64) * (originals.max() + 1) + originals
+    return np.unique(pairs, return_inverse=True)[1]
+
+
+def evidence(speakers: Ints, originals: Ints | None) -> Floats:
+    """What each utterance counts for: the copies of one recording add up to 1."""
+    numbers = recordings(speakers, originals)
+    return 1 / np.bincount(numbers)[numbers]
 
 
 def as_utterances(vectors: Utterances | ArrayLike, snr: ArrayLike | None) -> Utterances:

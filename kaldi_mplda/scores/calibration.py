@@ -2,12 +2,14 @@
 
 With e and t short feature vectors made from the SNR and duration of a trial's two sides,
 
-    llr = exp(e' A t) (score - pivot) + e' B t
+    x = exp(e' A t) (score - pivot) + e' B t        llr = log(exp(x) + exp(floor))
 
 The first feature is 1, so A[0, 0] and B[0, 0] are the usual affine calibration, the first row and
 column hold what each side does alone, and the rest what they do together (matched noise, say).
 The slope is positive, so among trials of equal quality the order of the scores is kept.
-A and B minimise the prior-weighted cross-entropy plus a light ridge penalty.
+The floor says that a share exp(floor) of targets score as impostors do (a cold, another
+microphone), so no score is taken for certain proof against. A, B and the floor minimise the
+prior-weighted cross-entropy plus a light penalty.
 """
 
 from __future__ import annotations
@@ -19,14 +21,16 @@ from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError, warn
-from kaldi_mplda.scores.metrics import Cost, check_pairs, check_trials, log_loss_bits, per_trial
+from kaldi_mplda.scores.calibration_fit import Regression, floored
+from kaldi_mplda.scores.metrics import Cost, check_pairs, check_trials, per_trial
 
 N_FEATURES = 5  # 1, noise share, its square, "SNR unknown", log duration
 # The penalty on the quality terms fades with more speakers, not with more trials of the same ones.
 _RIDGE_FLOOR, _RIDGE_ONE_SPEAKER = 1e-3, 3.0
+# The fit imagines this much of one more speaker, whose target trials all fail.
+_UNSEEN_FAILURE, _FEWEST_SPEAKERS = 0.1, 20
 _TRIALS_PER_CLASS = 200_000
 _BLOCK = 1 << 15
-_MAX_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Calibration:
 
     Attributes:
         pivot: (1,) the score about which the slope turns.
+        floor: (1,) the lowest log-likelihood ratio.
         log_slope: (5, 5) A; enrolment features index the rows.
         offset: (5, 5) B.
         enroll_ranges: (2, 3) lowest, mean and highest value fitted on, of the noise share (row 0)
@@ -56,6 +61,7 @@ class Calibration:
     """
 
     pivot: Floats
+    floor: Floats
     log_slope: Floats
     offset: Floats
     enroll_ranges: Floats
@@ -63,7 +69,7 @@ class Calibration:
 
     def __post_init__(self) -> None:
         square = (N_FEATURES, N_FEATURES)
-        shapes = [(1,), square, square, (2, 3), (2, 3)]
+        shapes = [(1,), (1,), square, square, (2, 3), (2, 3)]
         for (name, value), shape in zip(vars(self).items(), shapes, strict=True):
             if np.shape(value) != shape or not np.isfinite(value).all():
                 raise InputError(f"the calibration's {name} must be finite and of shape {shape}")
@@ -83,7 +89,8 @@ class Calibration:
                     raise InputError(f"the calibration was fitted with the {side} {name}: give it")
         e = _features(_measures(enroll), self.enroll_ranges)
         t = _features(_measures(test), self.test_ranges)
-        return PreparedCalibration(float(self.pivot[0]), e @ self.log_slope, e @ self.offset, t)
+        pivot, floor = float(self.pivot[0]), float(self.floor[0])
+        return PreparedCalibration(pivot, floor, e @ self.log_slope, e @ self.offset, t)
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,7 @@ class PreparedCalibration:
     """A calibration bound to utterances. A side with one row stands for all of its utterances."""
 
     pivot: float
+    floor: float
     enroll_log_slope: Floats  # (n_enroll, 5) e'A
     enroll_offset: Floats  # (n_enroll, 5) e'B
     test_features: Floats  # (n_test, 5) t
@@ -104,7 +112,7 @@ class PreparedCalibration:
         work = self.enroll_log_slope @ self.test_features.T
         llrs *= np.exp(work, out=work)
         llrs += np.matmul(self.enroll_offset, self.test_features.T, out=work)
-        return llrs
+        return floored(llrs, self.floor)
 
     def apply_pairs(self, scores: ArrayLike, pairs: ArrayLike) -> Floats:
         """Calibrate the (n,) scores of the (n, 2) enrolment and test row numbers `pairs`."""
@@ -114,6 +122,7 @@ class PreparedCalibration:
             e, t = rows[block, 0], _take(self.test_features, rows[block, 1])
             llrs[block] *= np.exp(np.einsum("ij,ij->i", _take(self.enroll_log_slope, e), t))
             llrs[block] += np.einsum("ij,ij->i", _take(self.enroll_offset, e), t)
+            llrs[block] = floored(llrs[block], self.floor)
         return llrs
 
 
@@ -125,7 +134,7 @@ def fit_calibration(
     test_quality: Quality | None = None,
     p_target: float = 0.5,
 ) -> Calibration:
-    """Fit a calibration on labelled trials. Without qualities it is plain affine.
+    """Fit a calibration on labelled trials. Without qualities it is affine above its floor.
 
     Args:
         scores: (n,) on any scale.
@@ -161,10 +170,11 @@ def fit_calibration(
     spread = float(np.median(np.abs(centred)) or np.abs(centred).max() or 1)
     # Dividing by the prior's entropy gives the penalty the same strength at every prior.
     entropy = -p_target * np.log2(p_target) - (1 - p_target) * np.log2(1 - p_target)
-    strength = _RIDGE_FLOOR + _RIDGE_ONE_SPEAKER / _effective_speakers(rows[targets]) ** 2
+    n_speakers = _effective_speakers(rows[targets])
+    strength = _RIDGE_FLOOR + _RIDGE_ONE_SPEAKER / n_speakers**2
     ridge = np.full((2, N_FEATURES, N_FEATURES), strength)
     ridge[:, 0, 0] = 0
-    regression = _Regression(
+    regression = Regression(
         scores=centred / spread,
         signs=np.where(labels[kept], 1.0, -1.0),
         weights=np.concatenate([p_target * target_weights, (1 - p_target) * other_weights])
@@ -172,11 +182,15 @@ def fit_calibration(
         enroll=_features(enroll, enroll_ranges),
         test=_features(test, test_ranges),
         prior_log_odds=prior_log_odds,
-        ridge=ridge.ravel() + 0.1 / min(len(targets), len(others)),
+        ridge=np.append(ridge.ravel() + 0.1 / min(len(targets), len(others)), 0),
+        failure_weight=p_target / entropy * _UNSEEN_FAILURE / max(n_speakers, _FEWEST_SPEAKERS),
     )
-    log_slope, offset = regression.solve().reshape(ridge.shape)
+    parameters = regression.solve()
+    log_slope, offset = parameters[:-1].reshape(ridge.shape)
     log_slope[0, 0] -= np.log(spread)
-    return Calibration(np.array([pivot]), log_slope, offset, enroll_ranges, test_ranges)
+    return Calibration(
+        np.array([pivot]), parameters[-1:], log_slope, offset, enroll_ranges, test_ranges
+    )
 
 
 def _measures(quality: Quality | None) -> Floats:
@@ -255,58 +269,3 @@ def _thin(trials: Ints, scores: Floats, hardest: int) -> tuple[Ints, Floats]:
     easy = order[np.random.default_rng(0).choice(n - half, half, replace=False)]
     weights = np.repeat([(n - half) / half, 1], half) / n
     return trials[np.concatenate([easy, order[n - half :]])], weights
-
-
-@dataclass(frozen=True)
-class _Regression:
-    """Weighted logistic regression in the flattened (A, B), by damped Gauss-Newton steps."""
-
-    scores: Floats
-    signs: Floats  # +1 for a target, -1 otherwise
-    weights: Floats
-    enroll: Floats
-    test: Floats
-    prior_log_odds: float
-    ridge: Floats
-
-    def solve(self) -> Floats:
-        parameters = np.zeros_like(self.ridge)
-        loss = self._loss(parameters)
-        for _ in range(_MAX_STEPS):
-            step = self._step(parameters)
-            step /= max(1, np.abs(step).max())  # keeps exp() far from overflow
-            while (new_loss := self._loss(parameters + step)) > loss:
-                step /= 2
-            parameters += step
-            if loss - new_loss < 1e-8:
-                break
-            loss = new_loss
-        return parameters
-
-    def _forward(self, parameters: Floats) -> tuple[Floats, Floats]:
-        """Each trial's sloped score, and its posterior log odds in favour of the true label."""
-        log_slope, offset = (
-            np.einsum("ij,ij->i", self.enroll @ matrix, self.test)
-            for matrix in parameters.reshape(2, N_FEATURES, N_FEATURES)
-        )
-        sloped = np.exp(log_slope) * self.scores
-        return sloped, self.signs * (sloped + offset + self.prior_log_odds)
-
-    def _loss(self, parameters: Floats) -> float:
-        _, margins = self._forward(parameters)
-        nats = np.log(2) * self.weights @ log_loss_bits(margins)
-        return float(nats + self.ridge @ parameters**2 / 2)
-
-    def _step(self, parameters: Floats) -> Floats:
-        sloped, margins = self._forward(parameters)
-        wrong = (1 - np.tanh(margins / 2)) / 2
-        pull, curvature = self.weights * self.signs * wrong, self.weights * wrong * (1 - wrong)
-        descent, hessian = -self.ridge * parameters, np.diag(self.ridge)
-        for block in blocks(len(sloped), _BLOCK):
-            products = np.einsum("ij,ik->ijk", self.enroll[block], self.test[block])
-            products = products.reshape(-1, N_FEATURES**2)
-            jacobian = np.hstack([products * sloped[block, None], products])
-            descent += pull[block] @ jacobian
-            jacobian *= np.sqrt(curvature[block, None])
-            hessian += jacobian.T @ jacobian
-        return np.linalg.solve(hessian, descent)

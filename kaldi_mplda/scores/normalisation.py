@@ -16,8 +16,9 @@ class ImpostorMoments:
     spreads: Floats
 
     @classmethod
-    def of(cls, cohort_scores: Floats, top: int) -> "ImpostorMoments":
-        """`cohort_scores` is (n, cohort size)."""
+    def of(cls, cohort_scores: Floats, top: int, weight: float) -> "ImpostorMoments":
+        """`cohort_scores` is (n, cohort size). A `weight` below 1 goes only part of the way: it
+        multiplies the mean and is the power of the spread."""
 
         def moments(rows: slice) -> Floats:
             scores = np.array(cohort_scores[rows], order="C")
@@ -25,7 +26,8 @@ class ImpostorMoments:
             return np.array([scores[:, -top:].mean(axis=1), scores[:, -top:].std(axis=1)])
 
         means, spreads = np.hstack(parallel_map(moments, blocks(len(cohort_scores), 64)))
-        return cls(means, np.where(spreads > 1e-6 * (1 + np.abs(means)), spreads, 1))
+        spreads = np.where(spreads > 1e-6 * (1 + np.abs(means)), spreads, 1)
+        return cls(weight * means, spreads**weight)
 
     @classmethod
     def join(cls, parts: list["ImpostorMoments"]) -> "ImpostorMoments":

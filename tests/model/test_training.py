@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kaldi_mplda import DataWarning, MixturePlda, Utterances
-from kaldi_mplda.model import fitting
+from kaldi_mplda.model import training_set
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Sample, Simulator
 
@@ -142,7 +142,7 @@ def test_the_mixture_beats_one_plda_on_data_from_a_mixture():
 def test_single_precision_training_equals_double(monkeypatch, settings):
     train, test = draw()
     expected = scores(trained(settings, train), test)
-    monkeypatch.setattr(fitting, "_SINGLE_PRECISION_VALUES", 0)
+    monkeypatch.setattr(training_set, "_SINGLE_PRECISION_VALUES", 0)
     assert_allclose(scores(trained(settings, train), test), expected, atol=0.02, rtol=2e-3)
 
 

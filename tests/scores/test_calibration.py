@@ -50,19 +50,33 @@ def test_new_trials_are_calibrated_in_every_snr_band(fitted):
 
 
 @pytest.mark.parametrize("p_target", [0.5, 0.02])
-def test_without_qualities_it_is_plain_logistic_regression(p_target):
+def test_without_qualities_it_is_logistic_regression_with_a_floor(p_target):
     scores, is_target = simulate(0, 10_000)[:2]
+    prior = np.log(p_target / (1 - p_target))
+    unseen = calibration._UNSEEN_FAILURE / calibration._FEWEST_SPEAKERS
 
-    def loss(line):
-        odds = line[0] * scores + line[1] + np.log(p_target / (1 - p_target))
+    def llrs(x, slope, offset, floor):
+        return np.logaddexp(slope * x + offset, floor)
+
+    def loss(parameters):
+        odds = llrs(scores, *parameters) + prior
         miss, alarm = np.logaddexp(0, -odds[is_target]), np.logaddexp(0, odds[~is_target])
-        return p_target * miss.mean() + (1 - p_target) * alarm.mean()
+        failure = unseen * np.logaddexp(0, -parameters[2] - prior)
+        return p_target * (miss.mean() + failure) + (1 - p_target) * alarm.mean()
 
-    slope, offset = minimize(loss, [1, 0], tol=1e-10).x
+    probes = np.array([-50, 0, 5])
+    expected = llrs(probes, *minimize(loss, [1, 0, -4], tol=1e-10).x)
     prepared = fit_calibration(scores, is_target, p_target=p_target).prepare(None, None)
-    assert prepared.apply_matrix([[0, 5]])[0] == pytest.approx(
-        [offset, 5 * slope + offset], abs=0.01
-    )
+    assert prepared.apply_matrix([probes])[0] == pytest.approx(expected, abs=0.01)
+
+
+def test_targets_that_fail_outright_do_not_ruin_it():
+    rng = np.random.default_rng(0)
+    is_target = np.arange(20_000) % 2 == 0
+    scores = rng.normal(6 * is_target) - 15 * (rng.random(20_000) < 0.04)
+    llrs = fit_calibration(scores, is_target).prepare(None, None).apply_matrix([scores])[0]
+    metrics = compute_metrics(llrs, is_target)
+    assert metrics.cllr - metrics.min_cllr < 0.01
 
 
 def test_matrix_and_pairs_agree_and_rise_with_the_score(fitted):
