@@ -1,9 +1,5 @@
-"""Time compute-snr and wav-add-noise beside Kaldi, on simulated audio.
+"""Time compute-snr and wav-add-noise beside Kaldi, on simulated audio."""
 
-python -m benchmarks.audio
-"""
-
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -106,10 +102,3 @@ def _long_recording(folder: Path) -> Row:
     ours = time_command("compute-snr scp:long.scp ark,t:utt2snr", folder)
     kaldi = time_kaldi(_mfcc(8000, "scp:long.scp"), folder)
     return Row("`compute-snr`, one file of 3 h at 8 kHz", ours, "`compute-mfcc-feats`", kaldi)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        for row in rows(Path(scratch)):
-            ours, peer = row.ours.seconds, row.peer.seconds
-            print(f"{row.work}: {ours:.2f} s; {row.beside}: {peer:.2f} s; {peer / ours:.1f}x")

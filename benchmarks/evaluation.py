@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.timing import Cost, Row, time_command, time_kaldi
+from benchmarks.timing import Row, time_command, time_kaldi
 
 _PEER = "paste -d' ' scores trials | cut -d' ' -f3,6 | compute-eer -"
+_PEER_NAME = "paste and compute-eer"
 _EVERYTHING = "--test-utt2snr=ark:utt2snr --utt2spk=ark:utt2spk"
 
 
@@ -19,7 +20,7 @@ def rows(workdir: Path) -> list[Row]:
         Row(
             work,
             time_command(f"ivector-mplda-eval {arguments}", folder),
-            "paste and compute-eer",
+            _PEER_NAME,
             peer,
             target,
         )
@@ -31,19 +32,17 @@ def rows(workdir: Path) -> list[Row]:
     ]
 
 
-def fifty_million(workdir: Path) -> dict[str, Cost]:
+def fifty_million(workdir: Path) -> list[Row]:
     """Time and peak memory at 50 million trials. The files take 6 GB of disk."""
     folder = _simulate(workdir / "evaluation_large", n_speakers=5000, n_tests=10_000)
-    return {
-        work: time_command(f"ivector-mplda-eval {arguments}", folder, repeats=1)
+    peer = time_kaldi(_PEER, folder)
+    return [
+        Row(work, time_command(f"ivector-mplda-eval {arguments}", folder, 1), _PEER_NAME, peer)
         for work, arguments in [
-            ("one system", "trials scores"),
-            (
-                "two systems, one shuffled, with bands and intervals",
-                f"{_EVERYTHING} trials scores shuffled",
-            ),
+            ("evaluation, 50 million trials", "trials scores"),
+            ("the same, two systems, bands and intervals", f"{_EVERYTHING} trials scores shuffled"),
         ]
-    }
+    ]
 
 
 def _simulate(folder: Path, n_speakers: int, n_tests: int) -> Path:

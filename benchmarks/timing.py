@@ -1,11 +1,19 @@
 """Time our work beside a peer's in the same run."""
 
-import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+# A child inherits its parent's peak memory, so commands start from this small process.
+_STOPWATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 
 
 @dataclass(frozen=True)
@@ -27,17 +35,18 @@ class Row:
 
 def time_command(command: str, folder: Path, repeats: int = 3) -> Cost:
     """The best wall time of a bash command line, and the peak memory of its largest process."""
-    costs = []
+    costs, log = [], folder / "benchmark.log"
     for _ in range(repeats):
-        with open(folder / "benchmark.log", "wb") as log:
-            start = time.perf_counter()
-            child = subprocess.Popen(
-                ["bash", "-euo", "pipefail", "-c", command], cwd=folder, stdout=log, stderr=log
+        with open(log, "wb") as stream:
+            done = subprocess.run(
+                [sys.executable, "-c", _STOPWATCH, "bash", "-euo", "pipefail", "-c", command],
+                cwd=folder,
+                stdout=subprocess.PIPE,
+                stderr=stream,
             )
-            _, status, usage = os.wait4(child.pid, 0)
-            costs.append(Cost(time.perf_counter() - start, usage.ru_maxrss / 1024))
-        if status:
-            raise RuntimeError(f"{command}\n{(folder / 'benchmark.log').read_text()[-2000:]}")
+        if done.returncode:
+            raise RuntimeError(f"{command}\n{log.read_text()[-2000:]}")
+        costs.append(Cost(*map(float, done.stdout.split())))
     return min(costs, key=lambda cost: cost.seconds)
 
 

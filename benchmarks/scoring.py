@@ -1,0 +1,115 @@
+"""Scoring commands beside Kaldi's, as whole processes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.timing import Row, time_command, time_kaldi
+from benchmarks.workloads import Job, Workshop, dense_job, sparse_job
+
+KALDI = "ivector-plda-scoring"
+
+
+def beside_kaldi(shop: Workshop, work: str, job: Job, target: float | None = None) -> Row:
+    ours = time_command(job.ours(shop.model()), shop.folder)
+    return Row(work, ours, KALDI, time_kaldi(job.kaldi(shop.model("plda")), shop.folder), target)
+
+
+def main_rows(shop: Workshop) -> Iterator[Row]:
+    dense, folder = dense_job(shop), shop.folder
+    first = beside_kaldi(shop, "dense list, K = 3, exact", dense, 40)
+    yield first
+    yield beside_kaldi(shop, "sparse list, K = 3, exact", sparse_job(shop), 4)
+
+    cohort = shop.singles("cohort", 5000)
+    with_cohort = f"--cohort=ark:{cohort}/ivector.ark --cohort-utt2snr=ark:{cohort}/utt2snr"
+    for work, command, target in [
+        ("dense list, top-1", dense.ours("k3", "--top-n=1"), None),
+        ("dense list, the default model", dense.ours(shop.model("default", "")), 30),
+        ("dense list, every shrinkage step on", dense.ours(shop.fullest_model()), 30),
+        ("dense list, cohort of 5,000", dense.ours("k3", with_cohort), 15),
+        ("dense list, Kaldi's own model", dense.ours("plda"), None),
+    ]:
+        yield Row(work, time_command(command, folder), KALDI, first.peer, target)
+
+    yield _speakers(shop, dense)
+    yield from _archives(shop)
+    yield from _diarization(shop)
+    yield from _start_up(shop)
+
+
+def _speakers(shop: Workshop, dense: Job) -> Row:
+    enroll = shop.data("speakers", np.random.default_rng(2).integers(1, 11, 1000))
+    names = [f"spk{speaker:05d}" for speaker in range(1000)]
+    job = Job(enroll, dense.test, shop.trials("speaker-trials", names, shop.keys[dense.test]))
+    ours = time_command(job.ours("k3", f"--enroll-spk2utt=ark:{enroll}/spk2utt"), shop.folder)
+    kaldi = (
+        f"ivector-mean ark:{enroll}/spk2utt ark:{enroll}/ivector.ark ark:means ark,t:counts; "
+        f"{KALDI} --num-utts=ark:counts plda ark:means ark:{job.test}/ivector.ark {job.trials} out"
+    )
+    work = "dense list, 1 to 10 enrolment utterances"
+    return Row(work, ours, f"ivector-mean and {KALDI}", time_kaldi(kaldi, shop.folder), 20)
+
+
+def _archives(shop: Workshop) -> Iterator[Row]:
+    job = sparse_job(shop)
+    time_command(
+        f"cd {job.test}; copy-vector ark:ivector.ark ark,t,scp:$PWD/text.ark,text.scp; "
+        "for x in ivector text; do shuf --random-source=ivector.ark $x.scp > $x.shuf; done",
+        shop.folder,
+        repeats=1,
+    )
+    for form, table in [
+        ("text archive", "ark:{}/text.ark"),
+        ("shuffled scp, binary", "scp:{}/ivector.shuf"),
+        ("shuffled scp, text", "scp:{}/text.shuf"),
+    ]:
+        yield beside_kaldi(shop, f"sparse list, {form}", replace(job, table=table), 2)
+
+
+def _diarization(shop: Workshop) -> Iterator[Row]:
+    calls = shop.data("calls", np.full(800, 125))
+    keys = shop.keys[calls]
+    lines = (f"call{i} {' '.join(keys[500 * i : 500 * (i + 1)])}\n" for i in range(200))
+    (shop.folder / "reco2utt").write_text("".join(lines))
+    rest = f"ark:reco2utt ark:{calls}/ivector.ark ark:matrices"
+    ours = f"ivector-mplda-score-dense --utt2snr=ark:{calls}/utt2snr k3 {rest}"
+    yield Row(
+        "200 recordings of 500 segments",
+        time_command(ours, shop.folder),
+        "ivector-plda-scoring-dense",
+        time_kaldi(f"ivector-plda-scoring-dense plda {rest}", shop.folder),
+        5,
+    )
+
+
+def _start_up(shop: Workshop) -> Iterator[Row]:
+    peer = time_command("python -c 'import numpy'", shop.folder, repeats=10)
+    for work, command in [
+        ("100 trials", dense_job(shop, 10, 10).ours("k3")),
+        ("--help", "ivector-mplda-score --help"),
+    ]:
+        yield Row(work, time_command(command, shop.folder, 10), "importing NumPy", peer, 0.2)
+
+
+def other_shapes(shop: Workshop) -> Iterator[Row]:
+    """Shapes away from the main workloads. Dense lists here have a million trials."""
+    for dimension in (64, 256, 600):
+        other = Workshop(shop.folder / f"d{dimension}", dimension, n_training_speakers=1000)
+        yield beside_kaldi(other, f"dense list, D = {dimension}", dense_job(other, 500, 2000))
+    job = dense_job(shop, 500, 2000)
+    three = beside_kaldi(shop, "dense list, D = 200", job)
+    yield three
+    for size in (2, 8):
+        model = shop.model(f"k{size}", f"--shrink=none --num-components={size}")
+        ours = time_command(job.ours(model), shop.folder)
+        yield Row(f"dense list, K = {size}", ours, KALDI, three.peer)
+    piped = Job(job.enroll, job.test, f"cat {job.trials} |", "ark:cat {}/ivector.ark |")
+    yield beside_kaldi(shop, "dense list, pipes", piped)
+    yield beside_kaldi(shop, "dense list, shuffled", dense_job(shop, 500, 2000, shuffled=True))
+    yield beside_kaldi(shop, "dense list, long keys", dense_job(shop, 500, 2000, long_keys=True))
+    yield beside_kaldi(shop, "one enrolment, a million tests", dense_job(shop, 1, 1_000_000))
+    sparse = sparse_job(shop)
+    two_tables = replace(sparse, test=f"./{sparse.test}")
+    yield beside_kaldi(shop, "sparse list, each side read separately", two_tables)
