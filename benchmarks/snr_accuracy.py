@@ -92,7 +92,7 @@ def steady_noises(rate: int, rng: np.random.Generator) -> list[Floats]:
 def babble(voices: list[list[Floats]], rng: np.random.Generator) -> Floats:
     """Simulated: these speakers all talking at once, equally loud."""
     talks = [np.resize(np.concatenate(clips), 30 * 8000) for clips in voices]
-    return 0.02 * sum(np.roll(talk / talk.std(), rng.integers(len(talk))) for talk in talks)
+    return 0.02 * np.sum([np.roll(x / x.std(), rng.integers(len(x))) for x in talks], axis=0)
 
 
 def survey(voices: list[list[Floats]], layout: str, noises: list[Floats], rate: int) -> Floats:

@@ -13,6 +13,7 @@ from kaldi_mplda.kaldi.model_file import model_bytes, read_model
 from kaldi_mplda.kaldi.streams import open_output
 from kaldi_mplda.model.adaptation import Scales, adapt
 from kaldi_mplda.model.kaldi_plda import KaldiExport, export
+from kaldi_mplda.model.summary import summary
 from kaldi_mplda.model.system import System
 from kaldi_mplda.model.training import train
 from kaldi_mplda.model.utterances import (
@@ -168,6 +169,10 @@ class MixturePlda:
     def to_kaldi(self) -> KaldiExport:
         """A one-component model as Kaldi's mean, transform and PLDA."""
         return export(self.system)
+
+    def summary(self) -> str:
+        """What the model holds, as `ivector-mplda-info` prints it."""
+        return summary(self.system)
 
     @property
     def system(self) -> System:

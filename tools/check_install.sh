@@ -27,7 +27,7 @@ run_demo wheel
 
 # The tests, away from the source, so that they import the wheel.
 mkdir tree
-cp -r "$checkout/tests" "$checkout/pyproject.toml" tree
+cp -r "$checkout"/{tests,docs,pyproject.toml} tree
 [ ! -d "$checkout/../shared" ] || ln -s "$checkout/../shared" shared
 cd tree
-../wheel/bin/pytest -q --numprocesses=auto --maxprocesses=8 -m "not checkout" --ignore=tests/recipes
+../wheel/bin/pytest -q --numprocesses=auto --maxprocesses=8 --ignore=tests/{recipes,project}

@@ -28,6 +28,7 @@ MIN_SECONDS = 0.2  # of an utterance, and of its pauses
 
 _FRAME = RATE // FRAMES_PER_SECOND
 _CLIPPED_SHARE = 0.001
+_DIGITAL_SILENCE = 1e-12  # a power 20 dB below the rounding noise of 16 bits
 _LEAST_GIVEN_PAUSES = 0.02  # fewer than this share of the frames are only the noise's lulls
 
 
@@ -115,9 +116,12 @@ class SnrMeter:
             if len(noise) >= max(enough, _LEAST_GIVEN_PAUSES * len(powers)):
                 return noise
             caveats.append(Caveat.VAD_REPLACED)
-        noise = powers[find_pauses(powers)]
-        if len(noise) >= enough:
-            return noise
+        # Zero padding at the ends says nothing about the noise, unless no other pause is there.
+        sound = np.flatnonzero(powers > _DIGITAL_SILENCE)
+        inner = powers[sound[0] : sound[-1] + 1] if len(sound) else powers
+        for frames in (inner, powers) if enough <= len(inner) < len(powers) else (powers,):
+            if len(noise := frames[find_pauses(frames)]) >= enough:
+                return noise
         caveats.append(Caveat.NO_PAUSES)
         return powers[quietest_tenth(powers)]
 

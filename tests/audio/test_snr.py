@@ -202,3 +202,11 @@ def test_many_utterances_keep_their_order_and_their_errors(talk, threads):
         with pytest.raises(InputError, match="utterance 5: a sample is not finite"):
             measure_snrs([*waves, np.full(8000, np.inf), *waves], 8000)
     assert found == [*(measure_snr(wave, 8000) for wave in waves), None]
+
+
+def test_zero_padding_does_not_make_noisy_speech_clean():
+    rng = np.random.default_rng(0)
+    talking = np.arange(80_000) // 8000 % 2
+    noisy = rng.normal(0, 0.01, 80_000) + talking * rng.normal(0, 0.05, 80_000)
+    padded = measure_snr(np.pad(noisy, (20_000, 30_000)), 8000)
+    assert abs(padded.snr - measure_snr(noisy, 8000).snr) < 0.5

@@ -53,8 +53,12 @@ def recipe(tmp_path):
         (tmp_path / name).write_text("\n".join(lines) + "\n")
 
 
-def test_the_example_in_the_help(sh, recipe, tmp_path):
-    command = PROGRAM.example.replace(" --", " --json=out.json --snr-plot=snr.svg --", 1)
+def test_table_json_and_plots_agree(sh, recipe, tmp_path):
+    command = (
+        "ivector-mplda-eval --json=out.json --snr-plot=snr.svg --det-plot=det.pdf "
+        "--test-utt2snr=ark:data/test/utt2snr --utt2spk=ark:data/test/utt2spk "
+        "data/test/trials exp/plda/scores exp/mplda/scores"
+    )
     table = sh(command).stdout.decode()
     base, ours = json.loads((tmp_path / "out.json").read_text())["systems"]
     gain = ours["differences"]["eer_percent"]

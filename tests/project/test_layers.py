@@ -1,0 +1,21 @@
+"""Imports run one way, as docs/architecture.md says."""
+
+import re
+
+from tests.conftest import ROOT
+
+LAYERS = [{"cli"}, {"estimator", "simulation"}, {"kaldi"}, {"scorer"}, {"model", "scores", "audio"}]
+
+
+def depth(name):
+    return next((i for i, layer in enumerate(LAYERS) if name in layer), len(LAYERS))
+
+
+def test_no_module_imports_from_a_layer_above_or_beside_it():
+    package, checked = ROOT / "kaldi_mplda", 0
+    for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        own = file.relative_to(package).parts[0].removesuffix(".py")
+        for other in re.findall(r"(?:from|import) kaldi_mplda\.(\w+)", file.read_text("utf-8")):
+            assert other == own or depth(other) > depth(own) or depth(other) == len(LAYERS), file
+            checked += 1
+    assert checked > 100
