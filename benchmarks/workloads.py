@@ -58,7 +58,7 @@ class Workshop:
 
     def fullest_model(self) -> str:
         """The dearest model to score with that --shrink=auto can choose."""
-        steps = "--power=0.7 --local-centring=0.7 --crowding=0.05 --speaker-shrink=0.25"
+        steps = "--power=0.7 --local-centring=0.7 --local-whitening=0.15 --crowding=0.05"
         return self.model("fullest", f"--shrink=none {steps}")
 
     def trials(

@@ -53,6 +53,7 @@ class Recipe:
     whitening_shrink: float | None = None
     noise_whitening: float | None = None
     local_centring: float | None = None
+    local_whitening: float | None = None
     crowding: float | None = None
     crowding_own: float | None = None
     tie_loadings: float | None = None
@@ -112,6 +113,7 @@ PLAIN = Recipe(
     whitening_shrink=0.5,
     noise_whitening=0.0,
     local_centring=0.0,
+    local_whitening=0.0,
     crowding=0.0,
     crowding_own=1.0,
     tie_loadings=0.0,

@@ -8,7 +8,7 @@ from kaldi_mplda import MixturePlda
 
 KALDI, DEFAULT, NORMALISED = "Kaldi PLDA", "default", "default + cohort"
 INTERVALS = "--utt2spk=ark:../data/test/utt2spk"
-LINEAR = "--power=1 --local-centring=0 --crowding=0"
+LINEAR = "--power=1 --local-centring=0 --local-whitening=0 --crowding=0"
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ _HELP = {
     "mean_shrink": "Share of their sampling error by which means move toward zero",
     "noise_whitening": "Weight of the covariance among noisy copies in the whitening",
     "local_centring": "Share of the nearby cluster's centre to subtract",
+    "local_whitening": "How far to even out covariances that differ by kind of speaker",
     "crowding": "How much a vector that resembles many training speakers is lengthened",
     "crowding_own": "Weight of a vector's own term in its crowding",
     "noise_boost": "Multiple of the covariance among noisy copies to add to the residuals",

@@ -4,10 +4,11 @@ from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.envelope import read_array
 from kaldi_mplda.kaldi.objects import Reader, Writer
 from kaldi_mplda.limits import check_dimension
+from kaldi_mplda.model.local_whitening import LocalWhitening
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.model.refinements import Crowding, LocalCentring, Warp
 
-_OPTIONAL = ("warp", "local", "crowding", "second")
+_OPTIONAL = ("warp", "local", "bend", "crowding", "second")
 
 
 def write_preprocessing(writer: Writer, chain: Preprocessing) -> None:
@@ -22,6 +23,10 @@ def write_preprocessing(writer: Writer, chain: Preprocessing) -> None:
         writer.field("<ClusterKeys>", chain.local.keys)
         writer.field("<ClusterLogSizes>", chain.local.log_sizes)
         writer.field("<ClusterShifts>", chain.local.shifts)
+    if chain.bend:
+        writer.field("<BendCentre>", chain.bend.centre)
+        writer.field("<BendAxes>", chain.bend.axes)
+        writer.field("<BendSlopes>", chain.bend.slopes)
     if chain.crowding:
         writer.field("<Landmarks>", chain.crowding.landmarks)
         writer.field("<LandmarkBiases>", chain.crowding.biases)
@@ -42,12 +47,13 @@ def read_preprocessing(reader: Reader) -> Preprocessing:
     check_dimension(len(first))
     warp = _read_warp(reader, len(centre)) if "warp" in steps else None
     local = _read_local(reader, len(first)) if "local" in steps else None
+    bend = _read_bend(reader, len(first)) if "bend" in steps else None
     crowding = _read_crowding(reader, len(first)) if "crowding" in steps else None
     second = None
     if "second" in steps:
         second = read_array(reader, "<SecondTransform>", None, len(first))
         check_dimension(len(second))
-    return Preprocessing(centre, first, True, second, warp, local, crowding)
+    return Preprocessing(centre, first, True, second, warp, local, bend, crowding)
 
 
 def _read_warp(reader: Reader, size: int) -> Warp:
@@ -61,6 +67,12 @@ def _read_local(reader: Reader, size: int) -> LocalCentring:
     keys = read_array(reader, "<ClusterKeys>", None, size)
     log_sizes = read_array(reader, "<ClusterLogSizes>", len(keys))
     return LocalCentring(keys, log_sizes, read_array(reader, "<ClusterShifts>", *keys.shape))
+
+
+def _read_bend(reader: Reader, size: int) -> LocalWhitening:
+    centre = read_array(reader, "<BendCentre>", size)
+    axes = read_array(reader, "<BendAxes>", None, size)
+    return LocalWhitening(centre, axes, read_array(reader, "<BendSlopes>", size, axes.size))
 
 
 def _read_crowding(reader: Reader, size: int) -> Crowding:

@@ -12,6 +12,7 @@ from kaldi_mplda.errors import warn
 from kaldi_mplda.model.checks import training_ranges
 from kaldi_mplda.model.em import Tying, em_step, initial_mixture, objective
 from kaldi_mplda.model.gate import Gate
+from kaldi_mplda.model.local_whitening import LocalWhitening
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing, lda, partial_whitening, wccn
 from kaldi_mplda.model.refinements import Crowding, LocalCentring, Warp, signed_power
@@ -57,6 +58,8 @@ class Fitter:
             cohorts = [self._level_cohort(level) for level in levels]
         else:
             mixture = self._mixture(recipe, single)
+        if recipe.local_whitening:
+            chain = replace(chain, bend=self._bend(replace(recipe, lda_dim=0)))
         if recipe.crowding:
             chain = replace(chain, crowding=self._crowding(recipe))
         alignment = "snr" if single else recipe.alignment or "snr"
@@ -67,7 +70,7 @@ class Fitter:
         )
 
     def statistics(self, recipe: Recipe, single: bool) -> Statistics:
-        """The statistics in the space of the mixture, which is before any crowding scale."""
+        """The statistics that EM sees, which are before local whitening and the crowding scale."""
 
         def gather() -> Statistics:
             if single and self._final and recipe.n_components != 1:
@@ -100,10 +103,12 @@ class Fitter:
 
         return self._stage("chain", recipe, _CHAIN, make)
 
-    def _mixture(self, recipe: Recipe, single: bool) -> Mixture:
+    def _trained(self, recipe: Recipe, single: bool) -> Mixture:
         stats, depends = self.statistics(recipe, single), _PLDA if single else _MIXTURE
-        trained = self._stage(("em", single), recipe, depends, lambda: self._run_em(stats, recipe))
-        return self._shrunk(trained, stats, recipe)
+        return self._stage(("em", single), recipe, depends, lambda: self._run_em(stats, recipe))
+
+    def _mixture(self, recipe: Recipe, single: bool) -> Mixture:
+        return self._shrunk(self._trained(recipe, single), self.statistics(recipe, single), recipe)
 
     def _shrunk(self, mixture: Mixture, stats: Statistics, recipe: Recipe) -> Mixture:
         def noise() -> Floats:
@@ -125,6 +130,15 @@ class Fitter:
                 value = objective(stats, mixture) / stats.counts.sum()
                 log.debug("EM iteration %d: objective %.6f a vector", iteration + 1, value)
         return mixture
+
+    def _bend(self, recipe: Recipe) -> LocalWhitening | None:
+        def fit() -> LocalWhitening | None:
+            some = self._data.take(self._data.bounded_sample())
+            y = self._chain(recipe)(some.utterances.vectors)
+            plda = self._trained(recipe, True)
+            return LocalWhitening.fit(y, some.speakers, plda, recipe.local_whitening or 0)
+
+        return self._stage("bend", recipe, (*_PLDA, "local_whitening"), fit)
 
     def _crowding(self, recipe: Recipe) -> Crowding:
         chain, rows = self._chain(recipe), self._data.sample(_LANDMARKS, 20)

@@ -13,8 +13,6 @@ from kaldi_mplda.model.utterances import Speakers
 from kaldi_mplda.recipe import Recipe
 
 MIN_SPEAKERS = 8
-_MAX_SPEAKERS = 2000
-_MAX_VECTORS = 60_000
 _FOLD_SPEAKERS = 125
 _TEST_UTTERANCES = 12
 
@@ -66,8 +64,7 @@ class Fold:
 
 def make_folds(data: TrainingSet, gate: Gate, gamma: Floats) -> list[Fold]:
     """Up to four folds of a bounded sample of the data; none if it has too few speakers."""
-    n_speakers = min(_MAX_SPEAKERS, int(data.speakers.max()) + 1)
-    rows = data.sample(n_speakers, max(30, _MAX_VECTORS // n_speakers))
+    rows = data.bounded_sample()
     data, gamma = data.take(rows), gamma[rows]
     first_copies = np.unique(data.recordings, return_index=True)[1]
     testable = np.flatnonzero(np.bincount(data.speakers[first_copies]) > 1)

@@ -59,10 +59,10 @@ def export(system: System) -> KaldiExport:
     if system.from_kaldi:
         raise InputError("the model is a Kaldi <Plda> already, with no mean or transform to export")
     chain, plda, mean = system.preprocessing, _own_plda(system), system.preprocessing.centre
-    if chain.local or chain.crowding or (chain.warp and chain.warp.power[0] != 1):
+    if chain.local or chain.bend or chain.crowding or (chain.warp and chain.warp.power[0] != 1):
         raise InputError(
             "Kaldi has no program for this model's preprocessing; "
-            "train with --num-components=1, and without --power, --local-centring or --crowding"
+            "train with --num-components=1, and without --power, --local-* or --crowding"
         )
     if chain.warp:
         mean = mean - chain.warp.origin + chain.warp.offset

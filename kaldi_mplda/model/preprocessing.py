@@ -14,6 +14,7 @@ from kaldi_mplda.model.linalg import (
     spectrum,
     toward_isotropy,
 )
+from kaldi_mplda.model.local_whitening import LocalWhitening
 from kaldi_mplda.model.refinements import Crowding, LocalCentring, Warp
 from kaldi_mplda.model.statistics import Statistics
 
@@ -25,8 +26,8 @@ _SINGLE_PRECISION_CONDITION = 30.0
 @dataclass(frozen=True, eq=False)
 class Preprocessing:
     """In order: subtract `centre` (D0,), `warp`, multiply by `first` (D1, D0), scale to length
-    √D1 if `normalise` is set, `local` centring, the `crowding` scale, and multiply by `second`
-    (D, D1). Steps that are None are left out."""
+    √D1 if `normalise` is set, `local` centring, local whitening (`bend`), the `crowding` scale,
+    and multiply by `second` (D, D1). Steps that are None are left out."""
 
     centre: Floats
     first: Floats
@@ -34,11 +35,13 @@ class Preprocessing:
     second: Floats | None = None
     warp: Warp | None = None
     local: LocalCentring | None = None
+    bend: LocalWhitening | None = None
     crowding: Crowding | None = None
 
     def __call__(self, vectors: Floats) -> Floats:
         x = self.whiten(vectors)
-        for step in (scaled_to_length if self.normalise else None, self.local, self.crowding):
+        x = scaled_to_length(x) if self.normalise else x
+        for step in (self.local, self.bend, self.crowding):
             x = step(x) if step else x
         return x if self.second is None else x @ self.second.T
 
@@ -47,7 +50,7 @@ class Preprocessing:
         return (self.warp(x) if self.warp else x) @ self.first.T
 
     def arrays(self) -> list[Floats | None]:
-        steps = [step for step in (self.warp, self.local, self.crowding) if step]
+        steps = [step for step in (self.warp, self.local, self.bend, self.crowding) if step]
         return [self.centre, self.first, self.second, *(a for s in steps for a in vars(s).values())]
 
     @cached_property

@@ -21,6 +21,7 @@ def summary(system: System) -> str:
         and chain.warp.power[0] != 1,
         f"centre, whiten to {len(chain.first)}, normalise length": True,
         "local centring": chain.local,
+        "local whitening": chain.bend,
         "crowding scale": chain.crowding,
         f"LDA and WCCN to {dimension}": chain.second is not None,
     }

@@ -14,6 +14,7 @@ from kaldi_mplda.model.utterances import Utterances, evidence, recordings
 
 _SINGLE_PRECISION_VALUES = 1_000_000
 _NOISE_RECORDINGS = 10_000
+_SAMPLE_SPEAKERS, _SAMPLE_VECTORS = 2000, 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,11 @@ class TrainingSet:
         rows = rows[np.lexsort((scattered(self.recordings[rows]), self.speakers[rows]))]
         owners = self.speakers[rows]
         return rows[np.arange(len(rows)) - np.searchsorted(owners, owners) < n_each]
+
+    def bounded_sample(self) -> Ints:
+        """The rows of a sample that is large enough to choose settings on, and no larger."""
+        n_speakers = min(_SAMPLE_SPEAKERS, int(np.count_nonzero(np.bincount(self.speakers))))
+        return self.sample(n_speakers, _SAMPLE_VECTORS // n_speakers)
 
     @property
     def _large(self) -> bool:

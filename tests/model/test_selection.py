@@ -17,6 +17,7 @@ EVERY_STEP = {
     "power": 0.7,
     "mean_shrink": 1,
     "local_centring": 0.7,
+    "local_whitening": 0.15,
     "crowding": 0.08,
     "noise_boost": 1,
     "residual_shrink": 0.2,
@@ -138,3 +139,23 @@ def test_a_partial_cohort_normalisation(sample):
     half = (raw - top.mean(axis=1) / 2) / np.sqrt(top.std(axis=1))
     got = model.score_matrix(x, x, snr, snr, cohort=x, cohort_snr=snr)
     assert_allclose(got, (half + half.T) / 2, atol=1e-3)
+
+
+def test_local_whitening_helps_where_kinds_of_speaker_vary_differently():
+    rng = np.random.default_rng(0)
+
+    def draw(n_speakers):
+        speakers = np.repeat(np.arange(n_speakers), 8)
+        centres = rng.normal(size=(n_speakers, 20))
+        centres[:, 0] = 3 * rng.choice([-1, 1], n_speakers)
+        spreads = np.where((centres[:, :1] > 0) == (np.arange(20) % 2 == 0), 1.3, 0.6)
+        return centres[speakers] + spreads[speakers] * rng.normal(
+            size=(len(speakers), 20)
+        ), speakers
+
+    train, (x, speakers) = draw(600), draw(150)
+    plain, bent = (
+        MixturePlda(1, shrink="none", local_whitening=strength).fit(*train)
+        for strength in (0, 0.15)
+    )
+    assert eer(bent.score_matrix(x, x), speakers) < 0.95 * eer(plain.score_matrix(x, x), speakers)

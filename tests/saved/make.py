@@ -16,7 +16,14 @@ from kaldi_mplda.kaldi.model_file import plda_bytes
 from kaldi_mplda.simulation import Simulator
 
 PLAIN = {"shrink": "none"}
-EVERY_STEP = {"power": 0.7, "mean_shrink": 1, "local_centring": 0.7, "crowding": 0.08, "lda_dim": 3}
+EVERY_STEP = {
+    "power": 0.7,
+    "mean_shrink": 1,
+    "local_centring": 0.7,
+    "local_whitening": 0.15,
+    "crowding": 0.08,
+    "lda_dim": 3,
+}
 MODELS = {
     "plain": PLAIN,
     "single": {**PLAIN, "n_components": 1},
@@ -51,6 +58,7 @@ def main(folder):
         )
         for name, settings in MODELS.items()
     }
+    assert models["every_step"].system.preprocessing.bend
     models["adapted"] = models["plain"].adapted(1.2 * sample.vectors, sample.snr)
     pairs = np.argwhere(np.triu(np.ones((96, 96)), 1))
     is_target = np.equal(*sample.speakers[pairs.T])
