@@ -66,8 +66,9 @@ def select(data: TrainingSet, gate: Gate, gamma: Floats, given: Recipe, preset: 
         best = search.change(best, [Recipe(local_centring=0.7)], margin=0)
         if data.utterances.vectors.min() >= 0:
             best = search.change(best, [Recipe(power=0.7)], margin=0)
-        best = search.change(best, [Recipe(local_whitening=0.15)], margin=0)
         best = search.change(best, _CROWDINGS, margin=-1)
+        # This shifts scores by kind of speaker, so it pays only once crowding evens that out.
+        best = search.change(best, [Recipe(local_whitening=0.15)], margin=0)
     if data.has_copies:  # copies that are not marked would sway this step
         best = search.change(best, [Recipe(noise_boost=float(not best.noise_boost))], margin=1)
     for name, ladder in _LADDERS.items():
