@@ -24,6 +24,7 @@ from kaldi_mplda.model.utterances import (
     as_vectors,
     label_numbers,
 )
+from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.recipe import Recipe
 from kaldi_mplda.scorer import Enrollment, Scorer, ScoringOptions
 from kaldi_mplda.scores.binding import BoundCalibration
@@ -84,6 +85,7 @@ class MixturePlda:
         transformed = self.system.preprocessing(matrix)
         return transformed[0] if np.ndim(vectors) == 1 else transformed
 
+    @serial_blas()
     def score_matrix(
         self,
         enroll: Vectors,
@@ -96,6 +98,7 @@ class MixturePlda:
         scorer, speakers = self._enrolled(enroll, enroll_snr, **options)
         return scorer.matrix(speakers, scorer.check(as_utterances(test, test_snr), "test"))
 
+    @serial_blas()
     def score_pairs(
         self,
         enroll: Vectors,
@@ -110,10 +113,12 @@ class MixturePlda:
         rows = as_pairs(pairs, len(speakers), len(tests))
         return scorer.pairs(speakers, tests, rows[:, 0], rows[:, 1]) if len(rows) else np.empty(0)
 
+    @serial_blas()
     def enroll(self, vectors: Vectors, snr: ArrayLike | None = None, **options: Any) -> Enrollment:
         """Prepare enrolled models once; the result's `score` then takes test vectors."""
         return Enrollment(*self._enrolled(vectors, snr, **options))
 
+    @serial_blas()
     def score_recording(
         self,
         vectors: Vectors,
@@ -126,6 +131,7 @@ class MixturePlda:
         scorer, segments = self._enrolled(vectors, snr, **options)
         return scorer.recording(segments.utterances, target_energy)
 
+    @serial_blas()
     def calibrate(
         self,
         enroll: Vectors,
@@ -144,6 +150,7 @@ class MixturePlda:
         labels = check_flags(is_target, "is_target", len(rows))
         return scorer.calibrate(speakers, tests, rows, labels, p_target)
 
+    @serial_blas()
     def adapted(
         self,
         vectors: Vectors,

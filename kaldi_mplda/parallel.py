@@ -94,3 +94,18 @@ def parallel_imap(function: Callable[[Item], Result], items: Iterable[Item]) -> 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Return `[function(item) for item in items]`, computed on several threads."""
     return list(parallel_imap(function, items))
+
+
+def prefetched(items: Iterator[Item]) -> Iterator[Item]:
+    """Yield these items, none of them None, while another thread fetches the next."""
+    if thread_count() == 1:
+        yield from items
+        return
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+    finally:
+        pool.shutdown(wait=False)

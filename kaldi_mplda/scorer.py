@@ -19,6 +19,7 @@ from kaldi_mplda.model.scoring import RawScorer
 from kaldi_mplda.model.sides import Preparer
 from kaldi_mplda.model.system import System, digest
 from kaldi_mplda.model.utterances import Speakers, Utterances, as_utterances, as_vectors
+from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.scores.binding import BoundCalibration
 from kaldi_mplda.scores.calibration import PreparedCalibration, Quality, fit_calibration
 from kaldi_mplda.scores.normalisation import ImpostorMoments, normalise
@@ -190,6 +191,7 @@ class Enrollment:
     def __len__(self) -> int:
         return len(self._raw.speakers)
 
+    @serial_blas()
     def score(self, test: Utterances | ArrayLike, snr: ArrayLike | None = None) -> Floats:
         """Scores (speakers, tests) for one test vector or several."""
         return self.matrix(self._scorer.check(as_utterances(test, snr), "test"))

@@ -12,7 +12,7 @@ from kaldi_mplda.kaldi.streams import display_name, open_input
 from kaldi_mplda.kaldi.text import decode, without_mark
 from kaldi_mplda.limits import MAX_KEY_BYTES
 
-CHUNK_BYTES = 1 << 23
+CHUNK_BYTES = 1 << 21
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError, examples, quoted, warn
 from kaldi_mplda.kaldi.streams import display_name
 from kaldi_mplda.kaldi.trials import UNLABELLED, Trials, first_conflict, read_trials
+from kaldi_mplda.parallel import prefetched
 
 _WRITE_ROWS = 1 << 20
 
@@ -49,15 +50,17 @@ class TrialRows:
     def __init__(self, rxfilename: str, enroll: Keys, test: Keys, *, skip_missing: bool) -> None:
         self._rxfilename, self._name = rxfilename, display_name(rxfilename)
         self._sides, self._skip = (enroll, test), skip_missing
-        first = pl.Enum(enroll.keys)
-        self._enums = first, first if test.keys is enroll.keys else pl.Enum(test.keys)
+        # Built once: making such an expression takes time in proportion to the number of keys.
+        first = pl.Enum(enroll.keys).to_dtype_expr()
+        enums = first, first if test.keys is enroll.keys else pl.Enum(test.keys).to_dtype_expr()
+        self._casts = [pl.nth(i).cast(enum, strict=False) for i, enum in enumerate(enums)]
         self._complaint = ""
         self.n_read = self.n_missing = 0
 
     def batches(self, size: float, *, need_labels: bool = False) -> Iterator[Batch]:
         """Yield about `size` trials at a time. After a fault, read on only to count its kind."""
         pending: list[Batch] = []
-        for trials in read_trials(self._rxfilename, need_labels=need_labels):
+        for trials in prefetched(read_trials(self._rxfilename, need_labels=need_labels)):
             pending.append(self._look_up(trials))
             if self.n_missing and not self._skip:
                 pending.clear()
@@ -77,9 +80,7 @@ class TrialRows:
             yield self._join(pending)
 
     def _look_up(self, trials: Trials) -> Batch:
-        keys = pl.DataFrame({"enroll": trials.enroll, "test": trials.test}).select(
-            pl.nth(i).cast(enum, strict=False) for i, enum in enumerate(self._enums)
-        )
+        keys = pl.DataFrame({"enroll": trials.enroll, "test": trials.test}).select(self._casts)
         self.n_read += keys.height
         if not any(column.has_nulls() for column in keys):
             return Batch(keys, trials.labels)

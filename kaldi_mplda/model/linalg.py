@@ -53,7 +53,7 @@ def toward_isotropy(covariance: Floats, share: float) -> Floats:
 
 
 def row_dots(left: Floats, right: Floats) -> Floats:
-    return np.einsum("ij,ij->i", left, right)
+    return np.matmul(left[:, None], right[:, :, None])[:, 0, 0]
 
 
 def scaled_to_length(x: Floats, variances: Floats | float | None = None) -> Floats:

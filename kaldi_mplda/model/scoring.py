@@ -15,8 +15,8 @@ from kaldi_mplda.parallel import parallel_map
 
 _TEST_COLUMNS = 512
 _TILE_SCORES = 1 << 20  # terms × rows × columns, small enough to stay in cache
-_PAIR_ROWS = 8192
-_GATHER_ROWS = 256
+_PAIR_ROWS = 1 << 15
+_GATHER_ROWS = 1024
 
 
 class RawScorer(Protocol):
@@ -50,7 +50,10 @@ class MixtureScorer:
             for group, own in zip(self._groups, features, strict=True):
                 parts = [_block(group, own, side) for side in sides]
                 block = parts[0] if len(sides) == 1 else np.hstack(parts).take(order, axis=1)
-                scores[group.rows if len(self._groups) > 1 else slice(None), columns] = block
+                if len(self._groups) == 1:
+                    scores[:, columns] = block
+                else:
+                    scores[group.rows, columns] = block.astype(float, copy=False)
 
         parallel_map(fill, blocks(len(test), width))
         return scores
@@ -68,7 +71,9 @@ class MixtureScorer:
         scores = np.empty(len(enroll_rows))
         for label, trials in group_rows(groups * len(sides) + parts):
             group, side = self._groups[label // len(sides)], sides[label % len(sides)]
-            trials = trials[np.argsort(members[trials])]  # one side is then read in order
+            # In rough order one side is read from the cache, and 16-bit keys sort in linear time.
+            places = (members[trials] // (1 + len(group.rows) // 65536)).astype(np.uint16)
+            trials = trials[np.argsort(places, kind="stable")]
             scores[trials] = _listed(group, side, members[trials], columns[trials])
         return scores
 

@@ -49,7 +49,7 @@ class Side:
         def fill(rows: slice) -> None:
             biases[rows] += project(y[rows], vectors[rows])
 
-        parallel_map(fill, blocks(len(y), BLOCK_ROWS))
+        parallel_map(fill, _blocks(len(y)))
         return vectors, biases
 
     def canonical(self, j: int, other: int) -> Features:
@@ -151,5 +151,10 @@ class Preparer:
             with np.errstate(over="ignore", invalid="ignore"):
                 return fill(block)
 
-        fits = all(parallel_map(quietly, blocks(len(rows), BLOCK_ROWS)))
+        fits = all(parallel_map(quietly, _blocks(len(rows))))
         return Side(bases, rows, components, coordinates, log_weights) if fits else None
+
+
+def _blocks(count: int) -> list[slice]:
+    """Small blocks share a short job among threads; a long job has less overhead in larger ones."""
+    return blocks(count, BLOCK_ROWS * (1 if count < 16 * BLOCK_ROWS else 3))
