@@ -55,7 +55,9 @@ class Scorer:
             raise InputError("cohort_snr was given without a cohort")
         if options.mean is not None:
             system = system.centred_on(as_vectors(options.mean).ravel())
-        if options.snr_thresholds is not None and system.alignment == "hard":
+        if options.snr_thresholds is not None and system.alignment != "hard":
+            warn("the SNR thresholds are ignored, since this is not a hard-decision model")
+        elif options.snr_thresholds is not None:
             thresholds = np.atleast_1d(np.asarray(options.snr_thresholds, float))
             system = replace(system, thresholds=checked_thresholds(thresholds, len(system.mixture)))
         kaldi_norm = None
@@ -93,7 +95,8 @@ class Scorer:
         cohort = "none"
         if self.cohort:
             top = min(self.options.cohort_top, len(self.cohort))
-            sample = digest([self.cohort.vectors.astype(np.float32)])
+            used = self.cohort.vectors, self.cohort.snr if self.system.uses_snr else None
+            sample = digest([None if part is None else part.astype(np.float32) for part in used])
             cohort = f"top-{top}-of-{sample}-weight-{self._cohort_weight:g}"
         return {
             "model": self.system.digest(),
@@ -134,7 +137,7 @@ class Scorer:
         if self.cohort or self.options.calibration:
             raise InputError("a recording is scored with no cohort and no calibration")
         system = reduce_to_recording(self.system, segments.vectors, target_energy)
-        scorer = Scorer(system, replace(self.options, mean=None))
+        scorer = Scorer(system, replace(self.options, mean=None, snr_thresholds=None))
         return scorer.matrix(Speakers.of(segments), segments)
 
     def calibrate(

@@ -33,7 +33,11 @@ def check_utterances(system: System, utterances: Utterances, name: str, missing_
         return
     lengths = _lengths(system.preprocessing, utterances.vectors, _SAMPLE)
     low, high = system.ranges[1]
-    if not low / _FAR_RATIO <= _middle(lengths) <= high * _FAR_RATIO:
+    # The mean of n vectors can be √n times shorter than one.
+    shortest = (
+        low / _FAR_RATIO / (1 if utterances.counts is None else _middle(utterances.counts) ** 0.5)
+    )
+    if not shortest <= _middle(lengths) <= high * _FAR_RATIO:
         warn(
             f"{name}: the vectors lie far from the training data: their whitened lengths are "
             f"{_show(lengths)}, against {low:.3g} to {high:.3g} in training. "

@@ -136,8 +136,9 @@ def _residuals(scatters: Floats, totals: Floats, ties: Floats, stats: Statistics
         shared = _usable(scatters.sum(axis=0) / totals.sum(), stats)
         inverse = np.linalg.inv(shared)
         # One imaginary average vector keeps the scale sane for a component with next to none.
-        sizes = (scatters * inverse).sum(axis=(1, 2))
-        scales = (sizes + sizes.sum() / totals.sum()) / (totals + 1) / (sizes.sum() / totals.sum())
+        sizes = np.maximum((scatters * inverse).sum(axis=(1, 2)), 0)
+        average = max(sizes.sum() / totals.sum(), VARIANCE_FLOOR)
+        scales = (sizes / average + 1) / (totals + 1)
         shares = ties[:, None, None]
         residuals = (1 - shares) * residuals + shares * scales[:, None, None] * shared
     return np.array([_usable(residual, stats) for residual in residuals])
@@ -147,5 +148,6 @@ def _usable(covariance: Floats, stats: Statistics) -> Floats:
     """Keep a covariance invertible, however few or degenerate the vectors are."""
     dimension = len(covariance)
     unknown = max(0.0, 1 - stats.freedom / (VECTORS_PER_DIMENSION * dimension))
-    variance = np.trace(stats.scatters.sum(axis=0)) / stats.counts.sum() / dimension
-    return floored(toward_isotropy(covariance, unknown), VARIANCE_FLOOR * variance)
+    totals = stats.counts.sum(axis=0)
+    squares = np.trace(stats.scatters.sum(axis=0)) + totals @ (stats.means**2).sum(axis=1)
+    return floored(toward_isotropy(covariance, unknown), VARIANCE_FLOOR * squares / totals.sum() / dimension)

@@ -72,7 +72,12 @@ class System:
 
     def centred_on(self, mean: Floats) -> "System":
         self.check_dimension(len(mean), "the mean")
-        return replace(self, preprocessing=replace(self.preprocessing, centre=mean.astype(float)))
+        chain = replace(self.preprocessing, centre=mean.astype(float))
+        # The Z-norm vectors come from the training data, so they keep their own centring.
+        moved = tuple(
+            part + (chain.centre - self.preprocessing.centre) for part in self.level_cohorts
+        )
+        return replace(self, preprocessing=chain, level_cohorts=moved)
 
     def check_dimension(self, dimension: int, what: str = "each vector") -> None:
         if dimension != self.input_dimension:

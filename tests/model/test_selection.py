@@ -103,9 +103,10 @@ def test_with_every_step_scores_still_equal_the_joint_gaussian(sample, lda_dim):
     assert_allclose(model.score_matrix(x[:3], x[3:9], snr[:3], snr[3:9]), expected, atol=1e-3)
 
 
-def test_a_new_mean_undoes_a_shift(sample):
+@pytest.mark.parametrize("alignment", ["snr", "hard"])
+def test_a_new_mean_undoes_a_shift(sample, alignment):
     x, snr = sample.vectors.astype(float), sample.snr
-    model = MixturePlda(3, **EVERY_STEP).fit(x, sample.speakers, snr)
+    model = MixturePlda(3, alignment=alignment, **EVERY_STEP).fit(x, sample.speakers, snr)
     shifted = model.score_matrix(x + 2, x + 2, snr, snr, mean=x.mean(axis=0) + 2)
     assert_allclose(shifted, model.score_matrix(x, x, snr, snr), atol=1e-3)
 

@@ -4,9 +4,11 @@ import warnings
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from kaldi_mplda import DataWarning, MixturePlda, Utterances
+from kaldi_mplda import DataWarning, InputError, MixturePlda, Utterances
 from kaldi_mplda.model import training_set
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Sample, Simulator
@@ -192,3 +194,41 @@ def test_adaptation_helps_in_a_shifted_domain():
             part = unlabelled.take(rows)
             adapted = model.adapted(part.vectors, part.snr, **scales)
             assert eer(scores(adapted, test), test) < 0.9 * eer(scores(model, test), test)
+
+
+def tiny_corpus(seed):
+    """Few, coarse, repeated or badly scaled vectors."""
+    rng = np.random.default_rng(seed)
+    dimension, n_speakers = rng.choice([1, 2, 3, 8, 30]), rng.choice([2, 3, 9, 25])
+    speakers = np.repeat(np.arange(n_speakers), rng.integers(1, rng.choice([3, 9]), n_speakers))
+    x = rng.choice([0, 1, 30]) * rng.normal(size=(n_speakers, dimension))[speakers]
+    x += rng.normal(size=x.shape)
+    spoil = [
+        np.round,
+        np.abs,
+        np.sign,
+        lambda x: x * np.geomspace(1, 1e5, dimension),
+        lambda x: x + 1e4,
+    ]
+    x = spoil[rng.integers(5)](x) if rng.random() < 0.8 else x
+    snr = rng.choice([6.0, 15, 100], len(x)) if rng.random() < 0.5 else rng.uniform(0, 40, len(x))
+    originals = rng.integers(3, size=len(x)) if rng.random() < 0.5 else None
+    return Utterances.of(x, snr, originals=originals), speakers
+
+
+@each_system
+@given(st.integers(0, 10**6))
+@example(25)  # after length normalisation, no variance is left within a component
+@example(309)
+@example(400)
+def test_tiny_corpora_give_finite_scores_or_a_named_cause(settings, seed):
+    data, speakers = tiny_corpus(seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.simplefilter("ignore", DataWarning)
+        try:
+            model = MixturePlda(**settings).fit(data, speakers)
+        except InputError as error:
+            assert "all the same" in str(error) or "2 or more utterances" in str(error)
+            return
+        assert np.isfinite(model.score_matrix(data, data, enroll_speakers=speakers)).all()
