@@ -150,4 +150,5 @@ def _usable(covariance: Floats, stats: Statistics) -> Floats:
     unknown = max(0.0, 1 - stats.freedom / (VECTORS_PER_DIMENSION * dimension))
     totals = stats.counts.sum(axis=0)
     squares = np.trace(stats.scatters.sum(axis=0)) + totals @ (stats.means**2).sum(axis=1)
-    return floored(toward_isotropy(covariance, unknown), VARIANCE_FLOOR * squares / totals.sum() / dimension)
+    floor = VARIANCE_FLOOR * squares / totals.sum() / dimension
+    return floored(toward_isotropy(covariance, unknown), floor)
