@@ -8,7 +8,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 
 run_demo() {
-  cp -r "$checkout/egs/demo" "$1-demo"
+  cp -R "$checkout/egs/demo" "$1-demo"
   PATH=$work/$1/bin:$PATH "$1-demo/run.sh"
 }
 
@@ -27,7 +27,7 @@ run_demo wheel
 
 # The tests, away from the source, so that they import the wheel.
 mkdir tree
-cp -r "$checkout"/{tests,docs,pyproject.toml} tree
+cp -R "$checkout"/{tests,docs,pyproject.toml} tree
 [ ! -d "$checkout/../shared" ] || ln -s "$checkout/../shared" shared
 cd tree
 ../wheel/bin/pytest -q --numprocesses=auto --maxprocesses=8 --ignore=tests/{recipes,project}
