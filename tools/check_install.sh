@@ -27,7 +27,7 @@ run_demo wheel
 
 # The tests, away from the source, so that they import the wheel.
 mkdir tree
-cp -R "$checkout"/{tests,docs,pyproject.toml} tree
+cp -R "$checkout"/{tests,docs,benchmarks,pyproject.toml} tree
 [ ! -d "$checkout/../shared" ] || ln -s "$checkout/../shared" shared
 cd tree
-../wheel/bin/pytest -q --numprocesses=auto --maxprocesses=8 --ignore=tests/{recipes,project}
+../wheel/bin/pytest -q --disable-warnings --numprocesses=auto --maxprocesses=8 --ignore=tests/{recipes,project}
