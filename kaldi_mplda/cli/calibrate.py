@@ -20,7 +20,7 @@ def calibrate(
     from kaldi_mplda.kaldi.calibration_file import save_calibration
     from kaldi_mplda.kaldi.trials import TARGET
 
-    job = TrialJob(options, model, enroll, test, trials)
+    job = TrialJob(options, model, enroll, test, trials, fitting=True)
     (batch,) = job.trials.batches(math.inf, need_labels=True)
     is_target = np.asarray(batch.labels == TARGET)
     pairs = np.column_stack(job.rows(batch))

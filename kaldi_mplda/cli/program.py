@@ -68,7 +68,7 @@ class Program:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("always", DataWarning)
-                warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=3)
+                warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=4)
                 return self._run(argv)
         except InputError as error:
             log.error("%s", error)

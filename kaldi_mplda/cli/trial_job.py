@@ -22,14 +22,21 @@ from kaldi_mplda.scores.binding import BoundCalibration
 
 class TrialJob:
     def __init__(
-        self, options: SimpleNamespace, model: str, enroll: str, test: str, trials: str
+        self,
+        options: SimpleNamespace,
+        model: str,
+        enroll: str,
+        test: str,
+        trials: str,
+        *,
+        fitting: bool = False,
     ) -> None:
+        """`fitting` says that a calibration is to be fitted, from whatever tables are given."""
         if options.enroll_spk2utt and options.num_utts:
             raise InputError("give --enroll-spk2utt (utterances) or --num-utts (means), not both")
         if options.cohort_utt2snr and not options.cohort:
             raise InputError("--cohort-utt2snr was given without --cohort")
         system = read_model(model)
-        fitting = not hasattr(options, "calibration")
         calibration = None if fitting else _read_calibration(options)
         enroll_tables, test_tables = (
             SideTables.named_by(
