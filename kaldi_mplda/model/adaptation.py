@@ -32,7 +32,7 @@ def adapt(system: System, utterances: Utterances, scales: Scales) -> System:
         raise InputError(f"adaptation scales must not be negative: {scales}")
     mixture, size = system.mixture, len(utterances)
     weights = np.exp(system.log_gate(utterances))
-    if len(rows := np.flatnonzero((weights == np.exp(np.log(system.gate.weights))).all(axis=1))):
+    if len(rows := system.ungated(utterances)):
         weights[rows] = np.exp(Preparer(system).log_weights(utterances.take(rows)))
     stats = accumulate(utterances.vectors, system.preprocessing, np.zeros(size, int), weights)
     counts = stats.counts[0]

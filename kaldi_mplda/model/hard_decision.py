@@ -61,8 +61,7 @@ class HardDecisionScorer:
 
     def _fill_unknown(self, levels: Ints, utterances: Utterances) -> Ints:
         """Where there is no SNR, the vector alone picks the level."""
-        snr = np.full(len(levels), np.nan) if utterances.snr is None else utterances.snr
-        if len(rows := np.flatnonzero(np.isnan(snr))):
+        if len(rows := self._prepare.system.ungated(utterances)):
             exact = replace(self._prepare, top_n=None)
             levels[rows] = exact.log_weights(utterances.take(rows)).argmax(axis=1)
         return levels

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats
+from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.model.bases import Bases
 from kaldi_mplda.model.gate import Gate
@@ -69,6 +69,13 @@ class System:
             with np.errstate(divide="ignore"):
                 return np.log(utterances.posteriors)
         return np.tile(np.log(self.gate.weights), (len(utterances), 1))
+
+    def ungated(self, utterances: Utterances) -> Ints:
+        """The rows that have no SNR or posteriors to go by, so that the vector alone decides."""
+        if self.uses_snr and utterances.snr is not None:
+            return np.flatnonzero(np.isnan(utterances.snr))
+        given = self.uses_posteriors and utterances.posteriors is not None
+        return np.arange(0 if given else len(utterances))
 
     def centred_on(self, mean: Floats) -> "System":
         self.check_dimension(len(mean), "the mean")

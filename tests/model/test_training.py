@@ -232,3 +232,12 @@ def test_tiny_corpora_give_finite_scores_or_a_named_cause(settings, seed):
             assert "all the same" in str(error) or "2 or more utterances" in str(error)
             return
         assert np.isfinite(model.score_matrix(data, data, enroll_speakers=speakers)).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_in_adaptation_an_snr_of_nan_is_the_same_as_none(seed):
+    sample = Simulator(8, seed=seed, contrast=8).sample([9] * 60)
+    model = trained({"shrink": "none"}, sample)
+    x, unknown = 1.2 * sample.vectors, np.full(len(sample.snr), np.nan)
+    one, other = (model.adapted(x, snr, missing_snr="prior") for snr in (unknown, None))
+    assert_allclose(one.means_, other.means_, atol=1e-6)
