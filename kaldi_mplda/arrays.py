@@ -40,3 +40,13 @@ def sample_rows(count: int, size: int) -> Ints:
 def is_every_row(rows: Ints, count: int) -> bool:
     """Whether taking these rows would only copy an array."""
     return len(rows) == count and bool((rows == np.arange(count)).all())
+
+
+def thinned(values: Floats, most: int) -> Floats:
+    """Every n-th row, with the least n that leaves at most `most`."""
+    return values[:: -(-len(values) // most)]
+
+
+def run_starts(sizes: Ints) -> Ints:
+    """The first row of each of consecutive runs of these sizes."""
+    return np.cumsum(sizes) - sizes

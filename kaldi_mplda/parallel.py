@@ -6,6 +6,7 @@ several jobs share, and they cannot help with the element-wise half of our work.
 """
 
 import os
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +19,8 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _chosen: ContextVar[int] = ContextVar("threads", default=0)
 _blas_lock = threading.Lock()

@@ -15,12 +15,11 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any, NoReturn, TypeVar
 
-from kaldi_mplda.parallel import num_threads, serial_blas, thread_count
+from kaldi_mplda.parallel import STOP_SIGNALS, num_threads, serial_blas, thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PIPE_BYTES = 1 << 20  # how far a worker may run ahead
 
 
@@ -69,7 +68,7 @@ def _start(
     with suppress(OSError):
         fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     # Signals wait until the worker is on the list, and cannot unwind its parent's stack.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         if not (pid := os.fork()):
             try:
@@ -77,7 +76,7 @@ def _start(
                 for descriptor in (reading, *(pipe.fileno() for _, pipe in workers)):
                     os.close(descriptor)
                 signal.set_wakeup_fd(-1)  # or the parent would take our signals for its own
-                for number in _STOPS:
+                for number in STOP_SIGNALS:
                     inherited = signal.getsignal(number)
                     if number == signal.SIGTERM or inherited is not signal.SIG_IGN:
                         signal.signal(number, partial(_stop, inherited))
@@ -109,7 +108,7 @@ def _work(function: Callable[[Item], Any], items: Sequence[Item], descriptor: in
 
 def _stop(inherited: object, number: int, frame: object) -> NoReturn:
     """Unwind the worker, once, so that it ends the commands that it has started."""
-    for each in _STOPS:
+    for each in STOP_SIGNALS:
         signal.signal(each, lambda *_: None)
     if callable(inherited):
         inherited(number, frame)

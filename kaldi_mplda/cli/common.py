@@ -2,7 +2,7 @@
 
 from kaldi_mplda.errors import naming
 from kaldi_mplda.kaldi.options import Option
-from kaldi_mplda.kaldi.text import number
+from kaldi_mplda.kaldi.text import number_list
 
 BINARY = Option("binary", True, "Write the output in binary")
 MISSING_SNR = Option(
@@ -61,4 +61,4 @@ SCORING = (
 
 def thresholds(text: str | None) -> list[float] | None:
     with naming("--snr-thresholds"):
-        return None if text is None else [number(word.encode()) for word in text.split(",")]
+        return None if text is None else number_list(text)

@@ -98,7 +98,4 @@ An utterance that is silent or shorter than 0.2 s is named and left out.
     OPTIONS,
     compute_snr,
 )
-
-
-def main() -> None:
-    PROGRAM.main()
+main = PROGRAM.main

@@ -87,11 +87,11 @@ def _system_names(given: str | None, score_names: Sequence[str]) -> list[str]:
 
 
 def _snr_edges(text: str) -> list[float]:
-    from kaldi_mplda.kaldi.text import number
+    from kaldi_mplda.kaldi.text import number_list
     from kaldi_mplda.scores.comparison import check_snr_edges
 
     with naming("--snr-bands"):
-        edges = [number(os.fsencode(word)) for word in text.split(",")]
+        edges = number_list(text)
         check_snr_edges(edges)
     return edges
 

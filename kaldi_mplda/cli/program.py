@@ -19,7 +19,7 @@ from kaldi_mplda.errors import DataWarning, InputError
 from kaldi_mplda.kaldi import options as kaldi_options
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import kill_children
-from kaldi_mplda.parallel import num_threads, thread_count
+from kaldi_mplda.parallel import STOP_SIGNALS, num_threads, thread_count
 
 log = logging.getLogger("kaldi_mplda")
 
@@ -111,7 +111,7 @@ class Program:
 
 def _catch_signals() -> None:
     """Make Ctrl-C, SIGTERM and SIGHUP unwind the stack once, so that temporary files go."""
-    numbers, handled = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], threading.Event()
+    handled = threading.Event()
 
     def interrupt(*_: object) -> None:
         if not handled.is_set():
@@ -119,7 +119,7 @@ def _catch_signals() -> None:
             kill_children()  # a worker thread may be waiting on one
             raise KeyboardInterrupt
 
-    for number in numbers:
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, interrupt)
 

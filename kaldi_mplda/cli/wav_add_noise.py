@@ -8,7 +8,7 @@ from kaldi_mplda.cli.program import NothingDone, Program, log
 from kaldi_mplda.errors import InputError, naming, quoted, warn
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import is_table, open_output
-from kaldi_mplda.kaldi.text import number
+from kaldi_mplda.kaldi.text import number_list
 
 if TYPE_CHECKING:
     from kaldi_mplda.audio import SnrRange
@@ -98,7 +98,7 @@ def _parse_snr(text: str | None) -> "list[float] | SnrRange":
 
     if text is None or text.count(":") > 1 or (":" in text and "," in text):
         raise InputError("give one value (--snr=6), a list (--snr=6,15) or a range (--snr=0:20)")
-    values = [number(word.encode()) for word in text.replace(":", ",").split(",")]
+    values = number_list(text.replace(":", ","))
     return SnrRange(*values) if ":" in text else values
 
 
@@ -115,7 +115,4 @@ a line of wav.scp can be: utt1 wav-add-noise --snr=6 --key=utt1 utt1.wav scp:noi
     OPTIONS,
     wav_add_noise,
 )
-
-
-def main() -> None:
-    PROGRAM.main()
+main = PROGRAM.main

@@ -12,20 +12,20 @@ import signal
 import stat
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from threading import current_thread, main_thread
+from threading import RLock, current_thread, main_thread
 from typing import IO, Any, cast
 
 from kaldi_mplda.errors import InputError
+from kaldi_mplda.parallel import STOP_SIGNALS
 
 Buffer = bytes | mmap.mmap
 
 _TABLE_PREFIX = re.compile(r"(\w{1,3},)*(ark|scp)(,\w{1,3})*:")
 _OPEN_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 _children: set["subprocess.Popen[bytes]"] = set()
-_spawning = threading.RLock()
+_spawning = RLock()
 
 
 def display_name(name: str) -> str:
@@ -196,9 +196,10 @@ def _child(command: str, **pipes: Any) -> Iterator["subprocess.Popen[bytes]"]:
 @contextmanager
 def _signals_held() -> Iterator[None]:
     """Put off Python's handlers, so that none runs while a child is started but not yet listed."""
-    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handled = [
-        n for n in stops if current_thread() is main_thread() and callable(signal.getsignal(n))
+        n
+        for n in STOP_SIGNALS
+        if current_thread() is main_thread() and callable(signal.getsignal(n))
     ]
     caught: list[int] = []
     handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in handled}

@@ -1,6 +1,7 @@
 """Bytes to words and numbers, with messages for the ways in which files are mis-saved."""
 
 import math
+import os
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 
@@ -43,3 +44,8 @@ def number(word: bytes) -> float:
     if not math.isfinite(value):
         raise InputError(f"{quoted(word)} is not finite (NaN or infinity)")
     return value
+
+
+def number_list(text: str) -> list[float]:
+    """Read an option's numbers, separated by commas."""
+    return [number(os.fsencode(word)) for word in text.split(",")]

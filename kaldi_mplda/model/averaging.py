@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, blocks
+from kaldi_mplda.arrays import Floats, Ints, blocks, run_starts
 from kaldi_mplda.model.scoring import MixtureScorer, RawScorer
 from kaldi_mplda.model.sides import Preparer
 from kaldi_mplda.model.utterances import Speakers, Utterances
@@ -32,7 +32,7 @@ class AveragingScorer:
             rows = self.speakers.rows_of(enroll_rows[trials])
             sizes = self.speakers.sizes[enroll_rows[trials]]
             each = self._each.pairs(test, rows, np.repeat(test_rows[trials], sizes))
-            scores[trials] = np.add.reduceat(each * self._shares[rows], np.cumsum(sizes) - sizes)
+            scores[trials] = np.add.reduceat(each * self._shares[rows], run_starts(sizes))
         return scores
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats
+from kaldi_mplda.arrays import Floats, thinned
 from kaldi_mplda.errors import InputError, naming, warn
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.model.system import System
@@ -75,7 +75,7 @@ def _check_posteriors(utterances: Utterances, size: int) -> None:
 
 
 def _lengths(preprocessing: Preprocessing, vectors: Floats, count: int) -> Floats:
-    return np.linalg.norm(preprocessing.whiten(vectors[:: -(-len(vectors) // count)]), axis=1)
+    return np.linalg.norm(preprocessing.whiten(thinned(vectors, count)), axis=1)
 
 
 def _middle(values: Floats) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, blocks
+from kaldi_mplda.arrays import Floats, blocks, thinned
 from kaldi_mplda.model.linalg import log_normalised, log_sum_exp
 from kaldi_mplda.model.preprocessing import Preprocessing
 
@@ -48,7 +48,7 @@ def fit_gaussians(
 
 def cluster_posteriors(vectors: Floats, preprocessing: Preprocessing, size: int) -> Floats:
     """γ (n, K) from the vectors alone, starting from slices along their main direction."""
-    x = preprocessing(vectors[:: -(-len(vectors) // _CLUSTER_SAMPLE)])
+    x = preprocessing(thinned(vectors, _CLUSTER_SAMPLE))
     main = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))[1][:, -1]
     slices = np.array_split(np.argsort(x @ main), min(size, len(x)))
     means = np.array([x[rows].mean(axis=0) for rows in slices])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, group_rows
+from kaldi_mplda.arrays import Floats, Ints, group_rows, run_starts
 from kaldi_mplda.model.linalg import diagonalise, gram, row_dots, scaled_to_length, toward_isotropy
 from kaldi_mplda.model.mixture import Mixture
 
@@ -59,7 +59,7 @@ class LocalWhitening:
         own = np.array(
             [(gram(part if len(part) < len(psi) else part.T) ** 2).sum() for part in residuals]
         )
-        shared = np.add.reduceat(row_dots(r @ average, r), np.cumsum(sizes) - sizes)
+        shared = np.add.reduceat(row_dots(r @ average, r), run_starts(sizes))
         distances = own / sizes**2 - 2 * shared / sizes + (average**2).sum()
 
         d = 1 / (1 + 2 * psi)

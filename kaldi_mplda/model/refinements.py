@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, group_rows
+from kaldi_mplda.arrays import Floats, Ints, group_rows, thinned
 from kaldi_mplda.model.linalg import diagonalise, gram, log_normalised, row_dots, scaled_to_length
 from kaldi_mplda.model.mixture import Mixture
 
@@ -119,5 +119,5 @@ class Crowding:
             axes * roots[:, None],
             centre * roots,
         )
-        seen = cls(*parts, np.zeros(3)).measure(y[:: -(-len(y) // 2000)])
+        seen = cls(*parts, np.zeros(3)).measure(thinned(y, 2000))
         return cls(*parts, np.array([seen.mean(), max(seen.std(), 1e-3), strength]))

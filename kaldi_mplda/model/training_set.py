@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, sample_rows, scattered
+from kaldi_mplda.arrays import Floats, Ints, sample_rows, scattered, thinned
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.model.refinements import signed_power
 from kaldi_mplda.model.statistics import Statistics, accumulate
@@ -36,7 +36,7 @@ class TrainingSet:
     @cached_property
     def evidence(self) -> Floats:
         """(n, 1): copies of a recording share one vote."""
-        return evidence(self.speakers, self.utterances.originals)[:, None]
+        return evidence(self.recordings)[:, None]
 
     @cached_property
     def has_copies(self) -> bool:
@@ -46,7 +46,7 @@ class TrainingSet:
         """The mean and the statistics of the raw vectors, with each value raised to a power."""
         if power not in self._raw:
             vectors = self.utterances.vectors
-            some = signed_power(vectors[:: -(-len(vectors) // 1000)].astype(float), power)
+            some = signed_power(thinned(vectors, 1000).astype(float), power)
             rough = some.mean(axis=0)
             if self._large and 1e-10 < np.abs(some - rough).max() < 1e10:
                 rough = rough.astype(vectors.dtype)

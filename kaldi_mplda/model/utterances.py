@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kaldi_mplda.arrays import Floats, Ints, blocks, is_every_row
+from kaldi_mplda.arrays import Floats, Ints, blocks, is_every_row, run_starts
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.limits import MAX_SNR_DB, check_dimension
 
@@ -87,7 +87,7 @@ class Speakers:
 
     @property
     def starts(self) -> Ints:
-        return np.cumsum(self.sizes) - self.sizes
+        return run_starts(self.sizes)
 
     @property
     def owners(self) -> Ints:
@@ -97,7 +97,7 @@ class Speakers:
     def rows_of(self, speakers: Ints) -> Ints:
         """The utterances of each of these speakers in turn."""
         sizes = self.sizes[speakers]
-        shifts = self.starts[speakers] - (np.cumsum(sizes) - sizes)
+        shifts = self.starts[speakers] - run_starts(sizes)
         return np.repeat(shifts, sizes) + np.arange(sizes.sum())
 
     def take(self, speakers: Ints) -> "Speakers":
@@ -112,7 +112,7 @@ class Speakers:
         return values if self.one_each else np.add.reduceat(values, self.starts)
 
     def evidence(self) -> Floats:
-        return evidence(self.owners, self.utterances.originals)
+        return evidence(recordings(self.owners, self.utterances.originals))
 
 
 def recordings(speakers: Ints, originals: Ints | None) -> Ints:
@@ -123,9 +123,8 @@ def recordings(speakers: Ints, originals: Ints | None) -> Ints:
     return np.unique(pairs, return_inverse=True)[1]
 
 
-def evidence(speakers: Ints, originals: Ints | None) -> Floats:
-    """What each utterance counts for: the copies of one recording add up to 1."""
-    numbers = recordings(speakers, originals)
+def evidence(numbers: Ints) -> Floats:
+    """What each utterance counts for, given its recording's number: copies add up to 1."""
     return 1 / np.bincount(numbers)[numbers]
 
 
