@@ -4,8 +4,6 @@ from statistics import mean
 
 from comparison import COHORT, Comparison, Result, table
 
-from kaldi_mplda import MixturePlda
-
 KALDI, DEFAULT, NORMALISED = "Kaldi PLDA", "default", "default + cohort"
 INTERVALS = "--utt2spk=ark:../data/test/utt2spk"
 LINEAR = "--power=1 --local-centring=0 --local-whitening=0 --crowding=0"
@@ -16,7 +14,7 @@ def main() -> None:
     work.kaldi(KALDI, with_cohort=f"{KALDI} + cohort")
     copies, enrolled = work.copies("utt2uniq", "train"), work.copies("enroll-utt2uniq", "enroll")
     work.train("default", copies)
-    chosen = " ".join(MixturePlda.load(work.folder / "default").system.recipe)
+    chosen = chosen_options(work, "default")
     recipes = {
         "plain K = 1": "--shrink=none --num-components=1",
         "plain K = 3": "--shrink=none",
@@ -64,6 +62,12 @@ def main() -> None:
         f"Its mean minDCF is {ours_cost:.3f}, and Kaldi's {kaldi_cost:.3f}. It chose `{chosen}`."
     )
     work.report("ablation.md", [table(header, rows), table(step_header, step_rows), summary])
+
+
+def chosen_options(work: Comparison, model: str) -> str:
+    """The options that train this model again, without the search."""
+    work.run(f"ivector-mplda-info {model} | grep '^trained with: ' > {model}.options")
+    return (work.folder / f"{model}.options").read_text().removeprefix("trained with: ").strip()
 
 
 def difference(result: Result, first: Result) -> str:
