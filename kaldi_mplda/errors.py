@@ -1,8 +1,9 @@
 """The one exception and the one warning that bad input gives."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 
 class InputError(ValueError):
@@ -36,3 +37,14 @@ def quoted(text: str | bytes) -> str:
 def examples(keys: Sequence[str]) -> str:
     """Show the first few of many offending keys."""
     return ", ".join(map(quoted, keys[:3])) + (", ..." if len(keys) > 3 else "")
+
+
+def missing_keys(missing: Sequence[str], present: Iterable[str]) -> str:
+    """Show the first keys that a table lacks beside one that it has, so that a mismatch shows:
+    `'a/1.wav', 'a/2.wav' (it has keys such as 'a-1')`. `present` is the table's keys."""
+    from difflib import get_close_matches
+
+    sample = [key[:100] for key in islice(present, 1000)]
+    closest = get_close_matches(missing[0][:100], sample, n=1, cutoff=0)
+    held = f"it has keys such as {quoted(closest[0])}" if closest else "it is empty"
+    return f"{examples(missing)} ({held})"

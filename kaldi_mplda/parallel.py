@@ -5,22 +5,31 @@ BLAS runs on one thread meanwhile: its own workers spin while they wait, which r
 several jobs share, and they cannot help with the element-wise half of our work.
 """
 
+import math
 import os
-import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_GRANTS = (
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    "NSLOTS",  # SGE
+    "NCPUS",  # PBS Pro
+    "PBS_NUM_PPN",  # Torque
+    "LSB_DJOB_NUMPROC",  # LSF
+    "OMP_NUM_THREADS",
+)
 
 _chosen: ContextVar[int] = ContextVar("threads", default=0)
 _blas_lock = threading.Lock()
@@ -28,12 +37,28 @@ _blas_limits: list[Any] = []
 
 
 def thread_count() -> int:
-    """The number set by `num_threads`, or else the cores that this process may run on."""
+    """The number set by `num_threads`, or else the fewest CPUs that anything grants this job."""
     if _chosen.get():
         return _chosen.get()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return max(1, min(cores or 1, int(granted))) if granted.isdecimal() else cores or 1
+    grants = [os.environ.get(name, "").partition(",")[0].strip() for name in _GRANTS]
+    counts = [int(grant) for grant in grants if grant.isdecimal()]
+    return min(filter(None, [cores or 1, *counts, *_cgroup_quotas()]))
+
+
+@cache
+def _cgroup_quotas(root: str = "/") -> list[int]:
+    """The CPUs that a container or service may keep busy, by its control group and those above."""
+    quotas = []
+    with suppress(OSError), open(f"{root}proc/self/cgroup") as groups:
+        for _, controllers, group in (line.strip().split(":", 2) for line in groups):
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            for parent in (Path(group), *Path(group).parents):
+                folder = Path(f"{root}sys/fs/cgroup/{controllers}/{parent}")
+                with suppress(OSError, ValueError):  # no such group, or its quota is "max"
+                    quota, period = " ".join((folder / f).read_text() for f in files).split()
+                    quotas.append(max(0, math.ceil(int(quota) / int(period))))  # -1 is no limit
+    return quotas
 
 
 @contextmanager

@@ -12,10 +12,10 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import IO, Any, NoReturn, TypeVar
+from typing import IO, Any, TypeVar
 
-from kaldi_mplda.parallel import STOP_SIGNALS, num_threads, serial_blas, thread_count
+from kaldi_mplda.parallel import num_threads, serial_blas, thread_count
+from kaldi_mplda.signals import signals_held, stop_worker_on_signals
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,26 +68,20 @@ def _start(
     with suppress(OSError):
         fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     # Signals wait until the worker is on the list, and cannot unwind its parent's stack.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        if not (pid := os.fork()):
-            try:
-                # With no reader but its parent, an orphaned worker ends at its next write.
-                for descriptor in (reading, *(pipe.fileno() for _, pipe in workers)):
-                    os.close(descriptor)
-                signal.set_wakeup_fd(-1)  # or the parent would take our signals for its own
-                for number in STOP_SIGNALS:
-                    inherited = signal.getsignal(number)
-                    if number == signal.SIGTERM or inherited is not signal.SIG_IGN:
-                        signal.signal(number, partial(_stop, inherited))
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-                _work(function, items, writing)
-            finally:
-                os._exit(0)
-        workers.append((pid, open(reading, "rb")))  # noqa: SIM115 (closed by forked_imap)
-    finally:
-        os.close(writing)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with signals_held():
+        try:
+            if not (pid := os.fork()):
+                try:
+                    # With no reader but its parent, an orphaned worker ends at its next write.
+                    for descriptor in (reading, *(pipe.fileno() for _, pipe in workers)):
+                        os.close(descriptor)
+                    stop_worker_on_signals()
+                    _work(function, items, writing)
+                finally:
+                    os._exit(0)
+            workers.append((pid, open(reading, "rb")))  # noqa: SIM115 (closed by forked_imap)
+        finally:
+            os.close(writing)
 
 
 def _work(function: Callable[[Item], Any], items: Sequence[Item], descriptor: int) -> None:
@@ -104,15 +98,6 @@ def _work(function: Callable[[Item], Any], items: Sequence[Item], descriptor: in
             caught.clear()
             if failure:
                 return
-
-
-def _stop(inherited: object, number: int, frame: object) -> NoReturn:
-    """Unwind the worker, once, so that it ends the commands that it has started."""
-    for each in STOP_SIGNALS:
-        signal.signal(each, lambda *_: None)
-    if callable(inherited):
-        inherited(number, frame)
-    raise SystemExit
 
 
 def _receive(pipe: IO[bytes]) -> Any:

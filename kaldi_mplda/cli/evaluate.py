@@ -70,11 +70,11 @@ def evaluate(options: SimpleNamespace, trials_name: str, *score_names: str) -> N
         resampling=resampling,
     )
 
-    outputs = {name: plots.render(plot(comparison), form) for name, form, plot in drawings}
+    outputs = [(name, plots.render(plot(comparison), form)) for name, form, plot in drawings]
     if options.json:
-        outputs[options.json] = format_json(comparison).encode()
+        outputs.append((options.json, format_json(comparison).encode()))
     if options.json not in ("-", "/dev/stdout"):
-        outputs["-"] = format_table(comparison).encode()
+        outputs.append(("-", format_table(comparison).encode()))
     write_files(outputs)
     log.info("Evaluated %d systems on %d trials", len(names), len(trials.is_target))
 

@@ -3,10 +3,9 @@
 import gc
 import logging
 import os
+import re
 import shlex
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,8 +17,10 @@ from kaldi_mplda import __version__
 from kaldi_mplda.errors import DataWarning, InputError
 from kaldi_mplda.kaldi import options as kaldi_options
 from kaldi_mplda.kaldi.options import Option
-from kaldi_mplda.kaldi.streams import kill_children
-from kaldi_mplda.parallel import STOP_SIGNALS, num_threads, thread_count
+from kaldi_mplda.kaldi.overwrites import Ledger, protecting_inputs
+from kaldi_mplda.kaldi.streams import files_read, files_written
+from kaldi_mplda.parallel import num_threads, thread_count
+from kaldi_mplda.signals import kill_children, stop_command_on_signals
 
 log = logging.getLogger("kaldi_mplda")
 
@@ -35,7 +36,8 @@ class Program:
     """A command. `action` gets the options and then the positionals, and imports what it needs
     itself, so that `--help` is quick and the thread limits are set before NumPy loads.
 
-    `positionals` is written as in the usage line; a last one in square brackets may repeat.
+    `positionals` is written as in the usage line; one in square brackets may repeat.
+    No output may be a file that the command reads, except that `<mplda-out>` may be `<mplda-in>`.
     """
 
     name: str
@@ -55,7 +57,7 @@ class Program:
         """Run as a process."""
         os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
         gc.set_threshold(200_000)  # tables are millions of objects, none of them in a cycle
-        _catch_signals()
+        stop_command_on_signals()
         status = self.run(sys.argv[1:])
         with suppress(OSError):
             sys.stderr.flush()
@@ -66,10 +68,10 @@ class Program:
         handler = _log_handler(self.name)
         log.addHandler(handler)
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), protecting_inputs() as ledger:
                 warnings.simplefilter("always", DataWarning)
                 warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=4)
-                return self._run(argv)
+                return self._run(argv, ledger)
         except InputError as error:
             log.error("%s", error)
             return 1 if isinstance(error, NothingDone) else 255
@@ -84,16 +86,19 @@ class Program:
             kill_children()
             log.removeHandler(handler)
 
-    def _run(self, argv: Sequence[str]) -> int:
+    def _run(self, argv: Sequence[str], ledger: Ledger) -> int:
         values, positionals = kaldi_options.parse(argv, self.options)
         options = SimpleNamespace(**values)
         if options.help:
             print(self.usage(), file=sys.stderr)
             return 0
+        if options.version:
+            print(f"{self.name} (kaldi_mplda) {__version__}", flush=True)
+            return 0
         if options.print_args:
             print(shlex.join([self.name, *argv]), file=sys.stderr)
-        required, repeats, _ = self.positionals.partition("[")
-        expected = required.count("<")
+        required = re.sub(r"\[.*\]", "", self.positionals).split()
+        expected, repeats = len(required), "[" in self.positionals
         if len(positionals) < expected or (len(positionals) > expected and not repeats):
             print(self.usage(), file=sys.stderr)
             if argv:
@@ -102,38 +107,14 @@ class Program:
                     *(expected, len(positionals)),
                 )
             return 1
+        given = dict(zip(required, positionals, strict=False))
+        if given.get("<mplda-out>", "-") != "-" and "<mplda-in>" in given:
+            ledger.in_place = files_read(given["<mplda-in>"]), files_written(given["<mplda-out>"])
         log.setLevel(logging.DEBUG if options.verbose > 0 else logging.INFO)
         with num_threads(options.num_threads):
             os.environ["POLARS_MAX_THREADS"] = str(thread_count())
             self.action(options, *positionals)
         return 0
-
-
-def _catch_signals() -> None:
-    """Make Ctrl-C, SIGTERM and SIGHUP unwind the stack once, so that temporary files go."""
-    handled = threading.Event()
-
-    def interrupt(*_: object) -> None:
-        if not handled.is_set():
-            handled.set()
-            kill_children()  # a worker thread may be waiting on one
-            raise KeyboardInterrupt
-
-    for number in STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, interrupt)
-
-    # A signal can fail to wake the main thread: it may come just before a wait begins, and once
-    # polars is imported SIGINT restarts blocked calls. So keep knocking until it is handled.
-    def relay() -> None:
-        os.read(listening, 1)
-        while not handled.wait(0.05):
-            signal.pthread_kill(main_thread, signal.SIGTERM)
-
-    main_thread, (listening, ringing) = threading.get_ident(), os.pipe()
-    os.set_blocking(ringing, False)
-    signal.set_wakeup_fd(ringing)
-    threading.Thread(target=relay, daemon=True).start()
 
 
 def _log_handler(program: str) -> logging.Handler:

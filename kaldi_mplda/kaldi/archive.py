@@ -9,8 +9,9 @@ import numpy as np
 
 from kaldi_mplda.errors import InputError, naming, quoted, warn
 from kaldi_mplda.kaldi.objects import Reader
+from kaldi_mplda.kaldi.overwrites import reading
 from kaldi_mplda.kaldi.specifiers import Rspecifier
-from kaldi_mplda.kaldi.streams import Buffer, read_bytes, split_offset
+from kaldi_mplda.kaldi.streams import Buffer, files_read, read_bytes, split_offset
 from kaldi_mplda.kaldi.text import decode, decode_key, without_mark
 
 Value = TypeVar("Value")
@@ -40,8 +41,11 @@ def duplicate_key(key: str) -> InputError:
     return InputError(f"duplicate key {quoted(key)}; each key may appear only once")
 
 
-def parse_script(data: Buffer) -> dict[str, str]:
-    """Map each key of an scp file to the rest of its line. Blank lines are passed over."""
+def parse_script(data: Buffer, *, of_inputs: bool = True) -> dict[str, str]:
+    """Map each key of an scp file to the rest of its line. Blank lines are passed over.
+
+    From now on the command will not write over the files listed, if they are its inputs.
+    """
     script: dict[str, str] = {}
     number = 0
     try:
@@ -57,6 +61,8 @@ def parse_script(data: Buffer) -> dict[str, str]:
             script[key] = decode(words[1].rstrip())
     except InputError as error:
         raise InputError(f"line {number}: {error}") from None
+    if of_inputs:
+        reading(file for name in script.values() for file in files_read(_split_range(name)[0]))
     return script
 
 
@@ -90,15 +96,21 @@ def _script_entries(
     contents = lru_cache(maxsize=256)(read_bytes)  # each mapping holds a file descriptor
     for key, target in parse_script(data).items():
         try:
-            span = _RANGE.fullmatch(target) if target.endswith("]") else None
-            path, offset = split_offset(span[1] if span else target)
+            name, span = _split_range(target)
+            path, offset = split_offset(name)
             value = read(Reader(contents(path), offset).begin_object())
-            yield key, _select(value, int(span[2]), int(span[3])) if span and span[2] else value
+            yield key, _select(value, *span) if span else value
         except InputError as error:
             problem = f"key {quoted(key)} ({quoted(target)}): {error}"
             if not source.permissive:
                 raise InputError(problem) from None
             warn(f"{source.name}: {problem}; skipped because of the 'p' flag")
+
+
+def _split_range(target: str) -> tuple[str, tuple[int, int] | None]:
+    if not (target.endswith("]") and (match := _RANGE.fullmatch(target))):
+        return target, None
+    return match[1], (int(match[2]), int(match[3])) if match[2] else None
 
 
 def _select(value: Value, first: int, last: int) -> Value:

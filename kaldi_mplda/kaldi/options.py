@@ -16,7 +16,10 @@ _KIND_NAMES = {bool: "bool", int: "int", float: "float", str: "string"}
 
 @dataclass(frozen=True)
 class Option:
-    """One option. `default` is a value, or a bare type for an option that is None until given."""
+    """One option. `default` is a value, or a bare type for an option that is None until given.
+
+    `--help` lists the `advanced` options, which few users need, after the others.
+    """
 
     name: str
     default: bool | int | float | str | type
@@ -24,6 +27,7 @@ class Option:
     choices: Sequence[str] = ()
     minimum: float = -math.inf
     maximum: float = math.inf
+    advanced: bool = False
 
     @property
     def kind(self) -> type:
@@ -78,6 +82,7 @@ STANDARD_OPTIONS = (
     Option("num-threads", 0, "Threads to use; 0 is every core given", minimum=0, maximum=1024),
     Option("print-args", True, "Echo the command line to stderr"),
     Option("verbose", 0, "Higher values log more"),
+    Option("version", False, "Print the version"),
 )
 
 
@@ -120,9 +125,14 @@ def _read_config(path: str, known: dict[str, Option]) -> list[tuple[str, Any]]:
 
 
 def describe(options: Sequence[Option]) -> str:
-    """The two option lists that close a Kaldi program's help."""
-    sections = {"Options:": options, "Standard options:": STANDARD_OPTIONS}
+    """The option lists that close a Kaldi program's help."""
+    sections = {
+        "Options:": [option for option in options if not option.advanced],
+        "Advanced options:": [option for option in options if option.advanced],
+        "Standard options:": list(STANDARD_OPTIONS),
+    }
     return "\n\n".join(
         "\n".join([title, *(option.describe() for option in sorted(group, key=lambda o: o.name))])
         for title, group in sections.items()
+        if group
     )

@@ -8,24 +8,25 @@ import io
 import mmap
 import os
 import re
-import signal
 import stat
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from threading import RLock, current_thread, main_thread
-from typing import IO, Any, cast
+from functools import cached_property
+from typing import IO, Any
 
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.parallel import STOP_SIGNALS
+from kaldi_mplda.kaldi.overwrites import File, reading, writing
+from kaldi_mplda.signals import child_process
 
 Buffer = bytes | mmap.mmap
 
 _TABLE_PREFIX = re.compile(r"(\w{1,3},)*(ark|scp)(,\w{1,3})*:")
 _OPEN_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
-_children: set["subprocess.Popen[bytes]"] = set()
-_spawning = RLock()
+_SHELL_WORD = re.compile(r"""(?=(?:'([^']+)'|"([^"]+)"))|([^\s'"|&;<>()=:]+)""")
+_REDIRECTION = re.compile(r"""(?<![2>])>\s*(?:'([^']+)'|"([^"]+)"|([^\s|&;<>()]+))""")
+_CUT_SHORT = 141  # by SIGPIPE, as an early stage is by `head`; that is no failure
 
 
 def display_name(name: str) -> str:
@@ -44,16 +45,32 @@ def split_offset(name: str) -> tuple[str, int]:
     return (path, int(offset)) if path and offset.isdecimal() and len(offset) < 19 else (name, 0)
 
 
+def files_read(rxfilename: str) -> list[File]:
+    """The files behind an input. Any word of a command may be one."""
+    name = rxfilename.strip()
+    if name.endswith("|"):
+        return ["".join(groups) for groups in _SHELL_WORD.findall(name)]
+    return [0 if name in ("", "-") else split_offset(name)[0]]
+
+
+def files_written(wxfilename: str) -> list[File]:
+    """The files behind an output. Of a command's, only those after a `>` are known."""
+    name = wxfilename.strip()
+    if name.startswith("|"):
+        return ["".join(groups) for groups in _REDIRECTION.findall(name)]
+    return [1 if name in ("", "-") else name]
+
+
 @contextmanager
 def open_input(rxfilename: str) -> Iterator[IO[bytes]]:
     """Open a path, `path:offset`, `command |`, or `-` for reading."""
     name = rxfilename.strip()
     _refuse_table(name)
+    reading(files_read(name))
     if name in ("", "-"):
         yield sys.stdin.buffer
     elif name.endswith("|"):
-        with _child(name[:-1], stdout=subprocess.PIPE) as child:
-            output = cast(IO[bytes], child.stdout)
+        with _pipe(name[:-1], "stdout") as output:
             yield output
             while output.read(1 << 20):  # let it finish, so that its status means something
                 pass
@@ -81,6 +98,13 @@ def read_bytes(rxfilename: str) -> Buffer:
 @contextmanager
 def open_output(wxfilename: str) -> Iterator[IO[bytes]]:
     """Open a path, `| command`, or `-` for writing. An `OSError` inside is taken as ours."""
+    with writing(files_written(wxfilename)), open_reported_output(wxfilename) as stream:
+        yield stream
+
+
+@contextmanager
+def open_reported_output(wxfilename: str) -> Iterator[IO[bytes]]:
+    """As `open_output`, for an output that `writing` has been told of already."""
     name = wxfilename.strip()
     _refuse_table(name)
     if name.endswith("|"):
@@ -105,20 +129,17 @@ def open_output(wxfilename: str) -> Iterator[IO[bytes]]:
         raise InputError(f"cannot write {name}: {_reason(error)}") from None
 
 
-def write_files(files: dict[str, bytes]) -> None:
-    """Write several outputs, so that none is replaced unless all can be written."""
-    with ExitStack() as stack:
-        for name, data in files.items():
-            stream = stack.enter_context(open_output(name))
+def write_files(files: Mapping[str, bytes] | Iterable[tuple[str, bytes]]) -> None:
+    """Write several outputs, so that none is replaced unless all can be written.
+
+    Pass pairs where the user chooses the names: a dictionary would hide one that is given twice.
+    """
+    pairs = list(files.items() if isinstance(files, Mapping) else files)
+    with writing(f for name, _ in pairs for f in files_written(name)), ExitStack() as stack:
+        for name, data in pairs:
+            stream = stack.enter_context(open_reported_output(name))
             stream.write(data)
             stream.flush()
-
-
-def kill_children() -> None:
-    """End every pipe that is still running, whichever thread opened it."""
-    with _spawning:
-        for child in list(_children):
-            _kill(child)
 
 
 def _refuse_table(name: str) -> None:
@@ -153,91 +174,47 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
 class _LazyPipe(io.RawIOBase):
     """Starts its command at the first write, so bad input leaves the command's target alone."""
 
-    def __init__(self, command: str) -> None:
-        self.command = command
-        self.child: subprocess.Popen[bytes] | None = None
+    def __init__(self, command: str, stack: ExitStack) -> None:
+        self.command, self.stack = command, stack
 
-    def start(self) -> "subprocess.Popen[bytes]":
-        self.child = self.child or _spawn(self.command, stdin=subprocess.PIPE, bufsize=0)
-        return self.child
+    @cached_property
+    def pipe(self) -> IO[bytes]:
+        return self.stack.enter_context(_pipe(self.command, "stdin"))
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        return cast(IO[bytes], self.start().stdin).write(data)
+        return self.pipe.write(data)
 
 
 @contextmanager
 def _pipe_to(command: str) -> Iterator[IO[bytes]]:
-    pipe = _LazyPipe(command)
-    stream = io.BufferedWriter(pipe)
-    try:
+    with ExitStack() as stack, _LazyPipe(command, stack) as lazy:
+        stream = io.BufferedWriter(lazy)
         yield stream
         stream.flush()
-        cast(IO[bytes], pipe.start().stdin).close()
-        _check_status(pipe.start(), command)
-    finally:
-        pipe.close()
-        if pipe.child:
-            _kill(pipe.child)
+        lazy.write(b"")  # an empty output starts the command too
 
 
 @contextmanager
-def _child(command: str, **pipes: Any) -> Iterator["subprocess.Popen[bytes]"]:
-    with _spawn(command, **pipes) as child:
-        try:
-            yield child
-            _check_status(child, command)
-        finally:
-            _kill(child)
-
-
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    """Put off Python's handlers, so that none runs while a child is started but not yet listed."""
-    handled = [
-        n
-        for n in STOP_SIGNALS
-        if current_thread() is main_thread() and callable(signal.getsignal(n))
-    ]
-    caught: list[int] = []
-    handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in handled}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if caught:
-            signal.raise_signal(caught[0])
-
-
-@_signals_held()
-def _spawn(command: str, **pipes: Any) -> "subprocess.Popen[bytes]":
+def _pipe(command: str, end: str) -> Iterator[IO[bytes]]:
+    """The "stdin" or "stdout" of a command, which has to end well."""
     # With pipefail, `gunzip -c damaged.gz | cut ...` fails instead of giving half a list.
-    try:
-        with _spawning:
-            child = subprocess.Popen(
-                ["bash", "-o", "pipefail", "-c", command], start_new_session=True, **pipes
-            )
-            _children.add(child)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot run {command.strip()!r}: {_reason(error)}") from None
-    return child
-
-
-def _check_status(child: "subprocess.Popen[bytes]", command: str) -> None:
-    # An early stage that `head` cut short ends by SIGPIPE, and that is no failure.
-    if child.wait() not in (0, 128 + signal.SIGPIPE):
-        raise InputError(f"the command '{command.strip()}' failed with status {child.returncode}")
-    _children.discard(child)
-
-
-def _kill(child: "subprocess.Popen[bytes]") -> None:
-    if child in _children:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        # A signal handler may have interrupted a wait on this child, whose lock is then held.
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(timeout=0.5)
-        _children.discard(child)
+    arguments = ["bash", "-o", "pipefail", "-c", command]
+    with ExitStack() as stack:
+        try:
+            settings = {end: subprocess.PIPE, "bufsize": 0 if end == "stdin" else -1}
+            child = stack.enter_context(child_process(arguments, **settings))
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot run {command.strip()!r}: {_reason(error)}") from None
+        pipe = getattr(child, end)
+        try:
+            yield pipe
+        except BaseException:
+            stack.close()  # first, or it would take the end of its input for a success
+            raise
+        finally:
+            pipe.close()
+        if (status := child.wait()) not in (0, _CUT_SHORT):
+            raise InputError(f"the command '{command.strip()}' failed with status {status}")

@@ -11,8 +11,9 @@ from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.archive import parse_script
 from kaldi_mplda.kaldi.objects import BINARY_MARK
+from kaldi_mplda.kaldi.overwrites import writing
 from kaldi_mplda.kaldi.specifiers import Wspecifier, parse_wspecifier
-from kaldi_mplda.kaldi.streams import open_output, read_bytes
+from kaldi_mplda.kaldi.streams import files_written, open_output, open_reported_output, read_bytes
 from kaldi_mplda.kaldi.text import without_mark
 
 
@@ -41,7 +42,8 @@ def open_table(wspecifier: str) -> Iterator[TableWriter]:
     """Open a table for writing. Its files appear only if the block ends without an error."""
     target = parse_wspecifier(wspecifier)
     if target.archive is None:
-        yield TableWriter(_writer_to_listed_files(target), target.binary)
+        with _open_listed_files(target) as table:
+            yield table
         return
     with ExitStack() as stack:
         script = stack.enter_context(open_output(target.script)) if target.script else None
@@ -62,17 +64,19 @@ def open_table(wspecifier: str) -> Iterator[TableWriter]:
             script.flush()  # a full disk must show before the archive is put in place
 
 
-def _writer_to_listed_files(target: Wspecifier) -> Callable[[str, bytes], None]:
+@contextmanager
+def _open_listed_files(target: Wspecifier) -> Iterator[TableWriter]:
     name = target.script or "-"
     data = read_bytes(name)
     with naming(name):
-        files = parse_script(without_mark(data))
+        files = parse_script(without_mark(data), of_inputs=False)
 
     def write(key: str, data: bytes) -> None:
         if key in files:
-            with open_output(files[key]) as stream:
+            with open_reported_output(files[key]) as stream:
                 stream.write(data)
         elif not target.permissive:
             raise InputError(f"{name}: no file is listed for key {quoted(key)}")
 
-    return write
+    with writing(file for listed in files.values() for file in files_written(listed)):
+        yield TableWriter(write, target.binary)

@@ -1,7 +1,10 @@
+import re
+from importlib.metadata import entry_points
+
 import pytest
 
-from kaldi_mplda import InputError
-from kaldi_mplda.kaldi.options import Option, parse
+from kaldi_mplda import InputError, __version__
+from kaldi_mplda.kaldi.options import Option, describe, parse
 
 OPTIONS = [
     Option("top-n", int, "", minimum=1),
@@ -62,3 +65,16 @@ def test_the_command_line_wins_over_config_files(tmp_path):
     second.write_text("\nscale=3\n")
     with pytest.raises(InputError, match="second: line 2: expected --name=value"):
         parse([f"--config={second}"], OPTIONS)
+
+
+def test_help_lists_the_advanced_options_after_the_others():
+    text = describe([Option("a", 1, "", advanced=True), Option("b", 1, "")])
+    assert re.match(r"Options:\n  --b .*\n\nAdvanced options:\n  --a .*\n\nStandard options:", text)
+    assert "Advanced" not in describe(OPTIONS)
+
+
+def test_every_command_gives_its_version(sh):
+    scripts = entry_points(group="console_scripts")
+    names = [entry.name for entry in scripts if entry.value.startswith("kaldi_mplda.")]
+    lines = sh("; ".join(f"{name} --version" for name in names)).stdout.decode().splitlines()
+    assert lines == [f"{name} (kaldi_mplda) {__version__}" for name in names] != []

@@ -1,0 +1,106 @@
+"""Keep a command from writing over a file that it reads, or over another of its outputs.
+
+`streams` reports every input and output here, and `archive` every file that a script lists, so a
+clash is found before anything is replaced, whichever comes first. Files are compared by device and
+inode. Inputs are looked at only once an output turns out to exist already. Outside
+`protecting_inputs`, as in a Python program, nothing is recorded.
+"""
+
+import os
+import stat
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from kaldi_mplda.errors import InputError
+
+File = str | int  # a path, or the descriptor of standard input or output
+
+
+class Ledger:
+    """What one run reads and writes. `in_place` is an input and an output that may be one file."""
+
+    def __init__(self) -> None:
+        self.in_place: tuple[Iterable[File], Iterable[File]] = (), ()
+        self.unexamined: deque[File] = deque()
+        self.inputs: dict[tuple[int, int], File] = {}
+        self.outputs: dict[tuple[int, int] | str, File] = {}
+        self.any_output_exists = False
+
+    def examine_inputs(self) -> None:
+        with suppress(IndexError):  # several threads may be emptying the queue
+            while self.any_output_exists:
+                file = self.unexamined.popleft()
+                if identity := _identity(file):
+                    self.inputs[identity] = file
+                    self.check(identity)
+
+    def check(self, identity: tuple[int, int]) -> None:
+        if identity in self.inputs and identity in self.outputs:
+            source, target = self.inputs[identity], self.outputs[identity]
+            if source not in self.in_place[0] or target not in self.in_place[1]:
+                alias = "" if source == target else f" as {_shown(source)}"
+                raise InputError(
+                    f"will not write to {_shown(target)}, which this command also reads{alias}; "
+                    "name another output"
+                )
+
+
+_ledger: Ledger | None = None
+
+
+@contextmanager
+def protecting_inputs() -> Iterator[Ledger]:
+    """Refuse clashes inside this block, on every thread."""
+    global _ledger
+    outer, _ledger = _ledger, Ledger()
+    try:
+        yield _ledger
+    finally:
+        _ledger = outer
+
+
+def reading(files: Iterable[File]) -> None:
+    """Report files that are read, now or later."""
+    if ledger := _ledger:
+        ledger.unexamined.extend(set(files))
+        ledger.examine_inputs()
+
+
+@contextmanager
+def writing(files: Iterable[File]) -> Iterator[None]:
+    """Report files that are written inside this block."""
+    ledger, existing = _ledger, []
+    for file in files if ledger else ():
+        assert ledger
+        identity = _identity(file)
+        places: list[tuple[int, int] | str] = [identity] if identity else []
+        if isinstance(file, str) and (identity or not os.path.exists(file)):
+            places.append(os.path.realpath(file))
+        for place in places:
+            if place in ledger.outputs:
+                names = f"{_shown(ledger.outputs[place])} and {_shown(file)}"
+                raise InputError(f"two outputs are one file ({names}); give each its own")
+            ledger.outputs[place] = file
+        if identity:
+            existing.append(identity)
+            ledger.any_output_exists = True
+            ledger.examine_inputs()
+            ledger.check(identity)
+    yield
+    for identity in existing:  # once replaced, a file's inode may go to any new one
+        assert ledger
+        del ledger.outputs[identity]
+
+
+def _identity(file: File) -> tuple[int, int] | None:
+    """None unless it is a regular file: devices and pipes hold no data to lose."""
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+def _shown(file: File) -> str:
+    return file if isinstance(file, str) else ("standard input", "standard output")[file]
