@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from benchmarks.timing import Row, time_command, time_kaldi
+from kaldi_mplda.kaldi.trial_rows import Batch, Keys
+from kaldi_mplda.kaldi.words import Words, interleaved
 
 _PEER = "paste -d' ' scores trials | cut -d' ' -f3,6 | compute-eer -"
 _PEER_NAME = "paste and compute-eer"
@@ -52,8 +53,9 @@ def _simulate(folder: Path, n_speakers: int, n_tests: int) -> Path:
     """
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
-    speakers = pl.Series([f"spk{i:05d}" for i in range(n_speakers)])
-    tests = pl.Series([f"spk{i % n_speakers:05d}-utt{i:06d}" for i in range(n_tests)])
+    speakers = [f"spk{i:05d}" for i in range(n_speakers)]
+    tests = [f"spk{i % n_speakers:05d}-utt{i:06d}" for i in range(n_tests)]
+    sides = Keys("", speakers), Keys("", tests)
     (folder / "utt2spk").write_text("".join(f"{key} {key[:8]}\n" for key in tests))
     (folder / "utt2snr").write_text("".join(f"{key} {rng.uniform(0, 40):.2f}\n" for key in tests))
     noise, n_trials = rng.normal(0, 4, 1_000_003), n_speakers * n_tests
@@ -65,14 +67,10 @@ def _simulate(folder: Path, n_speakers: int, n_tests: int) -> Path:
                 enroll, test = np.divmod(trials, n_tests)
                 is_target = (enroll == test % n_speakers).astype(int)
                 if name == "trials":
-                    last = pl.Series(["nontarget", "target"])[is_target]
+                    labels = Words.of(["nontarget", "target"], "\n").take(is_target)
+                    keys = sides[0].spaced.take(enroll), sides[1].spaced.take(test)
+                    stream.write(interleaved(*keys, labels))
                 else:
-                    scores = (
-                        noise[trials % len(noise)] + 16 * is_target - 8 + trials / n_trials / 10
-                    )
-                    last = pl.Series(scores, dtype=pl.Float32)
-                frame = pl.DataFrame(
-                    {"enroll": speakers[enroll], "test": tests[test], "last": last}
-                )
-                frame.write_csv(stream, separator=" ", include_header=False)
+                    scores = noise[trials % len(noise)] + 16 * is_target - 8
+                    Batch(sides, enroll, test).write(stream, scores + trials / n_trials / 10)
     return folder

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from benchmarks.timing import time_command
 from kaldi_mplda.arrays import Ints
+from kaldi_mplda.kaldi.words import Words, interleaved
 from kaldi_mplda.simulation import Sample, Simulator
 
 TRAINING_DATA = "ark:train/spk2utt ark:train/ivector.ark"
@@ -78,8 +78,8 @@ class Workshop:
         with open(self.folder / name, "wb") as stream:
             for part in np.array_split(cells, 1 + len(cells) // 5_000_000):
                 rows, columns = np.divmod(part, len(test))
-                lines = {"e": pl.Series(enroll).gather(rows), "t": pl.Series(test).gather(columns)}
-                pl.DataFrame(lines).write_csv(stream, include_header=False, separator=" ")
+                sides = Words.of(enroll, " ").take(rows), Words.of(test, "\n").take(columns)
+                stream.write(interleaved(*sides))
         return name
 
 

@@ -34,6 +34,12 @@ _GRANTS = (
 _chosen: ContextVar[int] = ContextVar("threads", default=0)
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
+if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from another thread
+    os.register_at_fork(
+        before=_blas_lock.acquire,
+        after_in_parent=_blas_lock.release,
+        after_in_child=_blas_lock.release,
+    )
 
 
 def thread_count() -> int:
@@ -63,7 +69,11 @@ def _cgroup_quotas(root: str = "/") -> list[int]:
 
 @contextmanager
 def num_threads(count: int) -> Iterator[None]:
-    """Use `count` threads inside this block; 0 means every core that the process was given."""
+    """Set the number of threads inside a `with` block. Results do not depend on it.
+
+    Args:
+        count: threads to use; 0 means every CPU that the job was granted.
+    """
     token = _chosen.set(count)
     try:
         yield
@@ -122,18 +132,3 @@ def parallel_imap(function: Callable[[Item], Result], items: Iterable[Item]) -> 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Return `[function(item) for item in items]`, computed on several threads."""
     return list(parallel_imap(function, items))
-
-
-def prefetched(items: Iterator[Item]) -> Iterator[Item]:
-    """Yield these items, none of them None, while another thread fetches the next."""
-    if thread_count() == 1:
-        yield from items
-        return
-    pool = ThreadPoolExecutor(1)
-    try:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
-    finally:
-        pool.shutdown(wait=False)

@@ -87,5 +87,5 @@ def test_the_class_and_the_commands_import_only_what_they_need():
         code = f"import sys; {statement}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
-    assert not loaded("from kaldi_mplda import MixturePlda") & {"scipy", "polars", "matplotlib"}
+    assert not loaded("from kaldi_mplda import MixturePlda") & {"scipy", "pyarrow", "matplotlib"}
     assert "numpy" not in loaded("from kaldi_mplda.cli import score, train, evaluate, compute_snr")

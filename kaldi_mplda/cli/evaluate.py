@@ -6,27 +6,35 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 
 from kaldi_mplda.cli.program import Program, log
-from kaldi_mplda.errors import InputError, examples, naming, warn
+from kaldi_mplda.errors import InputError, missing_keys, naming, warn
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import write_files
 
 OPTIONS = (
     Option("p-target", 0.01, "Prior probability of a target, for the DCF"),
-    Option("c-miss", 1.0, "Cost of a miss"),
-    Option("c-fa", 1.0, "Cost of a false alarm"),
+    Option("c-miss", 1.0, "Cost of a miss", advanced=True),
+    Option("c-fa", 1.0, "Cost of a false alarm", advanced=True),
     Option("names", str, "Names of the systems, separated by commas; by default the file names"),
     Option("test-utt2snr", str, "Rspecifier of the test utterances' SNR in dB; adds SNR bands"),
-    Option("snr-bands", "10,15,20,30", "Where the SNR bands meet, in dB"),
+    Option("snr-bands", "10,15,20,30", "Where the SNR bands meet, in dB", advanced=True),
     Option(
         "missing-snr",
         "fail",
         "For a test utterance with no SNR: fail, or skip it in the bands",
         choices=("fail", "skip"),
+        advanced=True,
     ),
     Option("utt2spk", str, "Rspecifier of the test utterances' speakers; adds intervals"),
-    Option("num-resamples", 1000, "Resamplings of the speakers", minimum=2, maximum=10_000),
-    Option("confidence", 0.95, "Confidence level of the intervals"),
-    Option("srand", 0, "Seed of the resamplings", minimum=0),
+    Option(
+        "num-resamples",
+        1000,
+        "Resamplings of the speakers",
+        minimum=2,
+        maximum=10_000,
+        advanced=True,
+    ),
+    Option("confidence", 0.95, "Confidence level of the intervals", advanced=True),
+    Option("srand", 0, "Seed of the resamplings", minimum=0, advanced=True),
     Option("json", str, "Write the results here as JSON; '-' replaces the table"),
     Option("det-plot", str, "Draw DET curves into this .png, .pdf or .svg file"),
     Option("snr-plot", str, "Draw EER against test SNR into this .png, .pdf or .svg file"),
@@ -103,7 +111,7 @@ def _test_snr(options: SimpleNamespace, keys: Sequence[str]) -> list[float]:
     if missing := [key for key in keys if key not in table]:
         problem = (
             f"{table_name(options.test_utt2snr)}: no SNR for {len(missing)} "
-            f"of the {len(keys)} test utterances: {examples(missing)}"
+            f"of the {len(keys)} test utterances: {missing_keys(missing, table)}"
         )
         if len(missing) == len(keys):
             raise InputError(problem)

@@ -19,7 +19,7 @@ from kaldi_mplda.kaldi import options as kaldi_options
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.overwrites import Ledger, protecting_inputs
 from kaldi_mplda.kaldi.streams import files_read, files_written
-from kaldi_mplda.parallel import num_threads, thread_count
+from kaldi_mplda.parallel import num_threads
 from kaldi_mplda.signals import kill_children, stop_command_on_signals
 
 log = logging.getLogger("kaldi_mplda")
@@ -112,7 +112,6 @@ class Program:
             ledger.in_place = files_read(given["<mplda-in>"]), files_written(given["<mplda-out>"])
         log.setLevel(logging.DEBUG if options.verbose > 0 else logging.INFO)
         with num_threads(options.num_threads):
-            os.environ["POLARS_MAX_THREADS"] = str(thread_count())
             self.action(options, *positionals)
         return 0
 

@@ -12,29 +12,51 @@ from kaldi_mplda.kaldi.objects import Reader
 from kaldi_mplda.kaldi.overwrites import reading
 from kaldi_mplda.kaldi.specifiers import Rspecifier
 from kaldi_mplda.kaldi.streams import Buffer, files_read, read_bytes, split_offset
-from kaldi_mplda.kaldi.text import decode, decode_key, without_mark
+from kaldi_mplda.kaldi.text import decode, decode_key, read_file
 
 Value = TypeVar("Value")
 
+_SCRIPT_LINE = re.compile(rb"\s*\S+\s[^\n]*\S:\d+\s")
 _RANGE = re.compile(r"(.*)\[(?:(\d{1,9}):(\d{1,9})|:)\]")
 
 
 def load(source: Rspecifier) -> Buffer:
     """The bytes of the archive or script itself."""
-    data = read_bytes(source.stream)
-    with naming(source.name):
-        return without_mark(data)
+    return read_file(source.stream)
 
 
 def entries(
     source: Rspecifier, data: Buffer, read: Callable[[Reader], Value]
 ) -> Iterator[tuple[str, Value]]:
     """Yield each key with what `read` makes of its object. `data` comes from `load`."""
-    with naming(source.name):
-        if source.is_script:
-            yield from _script_entries(data, read, source)
-        else:
-            yield from _archive_entries(data, read, source)
+    if source.is_script:
+        return _script_entries(source, data, read)
+    reader = Reader(data)
+    hint = ". It looks like a script; read it with 'scp:'" * bool(_SCRIPT_LINE.match(data[:8192]))
+    return archive_entries(source, reader.word, lambda: read(reader.begin_object()), hint)
+
+
+def archive_entries(
+    source: Rspecifier, next_key: Callable[[], bytes], read: Callable[[], Value], hint: str = ""
+) -> Iterator[tuple[str, Value]]:
+    """Walk an archive of anything, in a buffer or in a stream.
+
+    Args:
+        next_key: takes a key and the space after it; empty at the end.
+        read: takes the object that follows.
+        hint: added to a complaint about the first entry.
+    """
+    seen: set[str] = set()
+    while word := next_key():
+        try:
+            key, value = decode_key(word), read()
+        except InputError as error:
+            problem = f"key {quoted(word)}: {error}{'' if seen else hint}"
+            return _fail_or_warn(source, problem, "reading stops here")
+        if key in seen:
+            raise InputError(f"{source.name}: {duplicate_key(key)}")
+        seen.add(key)
+        yield key, value
 
 
 def duplicate_key(key: str) -> InputError:
@@ -66,45 +88,26 @@ def parse_script(data: Buffer, *, of_inputs: bool = True) -> dict[str, str]:
     return script
 
 
-def _archive_entries(
-    data: Buffer, read: Callable[[Reader], Value], source: Rspecifier
-) -> Iterator[tuple[str, Value]]:
-    reader = Reader(data)
-    seen: set[str] = set()
-    while word := reader.word():
-        start = reader.position
-        try:
-            key = decode_key(word)
-            value = read(reader.begin_object())
-        except InputError as error:
-            problem = f"key {quoted(word)}: {error}"
-            if not seen and re.match(rb"[^\n]*\S:\d+\s", data[start : start + 4096]):
-                problem += ". It looks like a script; read it with 'scp:'"
-            if not source.permissive:
-                raise InputError(problem) from None
-            warn(f"{source.name}: {problem}; reading stops here because of the 'p' flag")
-            return
-        if key in seen:
-            raise duplicate_key(key)
-        seen.add(key)
-        yield key, value
-
-
 def _script_entries(
-    data: Buffer, read: Callable[[Reader], Value], source: Rspecifier
+    source: Rspecifier, data: Buffer, read: Callable[[Reader], Value]
 ) -> Iterator[tuple[str, Value]]:
+    with naming(source.name):
+        script = parse_script(data)
     contents = lru_cache(maxsize=256)(read_bytes)  # each mapping holds a file descriptor
-    for key, target in parse_script(data).items():
+    for key, target in script.items():
         try:
             name, span = _split_range(target)
             path, offset = split_offset(name)
             value = read(Reader(contents(path), offset).begin_object())
             yield key, _select(value, *span) if span else value
         except InputError as error:
-            problem = f"key {quoted(key)} ({quoted(target)}): {error}"
-            if not source.permissive:
-                raise InputError(problem) from None
-            warn(f"{source.name}: {problem}; skipped because of the 'p' flag")
+            _fail_or_warn(source, f"key {quoted(key)} ({quoted(target)}): {error}", "skipped")
+
+
+def _fail_or_warn(source: Rspecifier, problem: str, consequence: str) -> None:
+    if not source.permissive:
+        raise InputError(f"{source.name}: {problem}") from None
+    warn(f"{source.name}: {problem}; {consequence} because of the 'p' flag")
 
 
 def _split_range(target: str) -> tuple[str, tuple[int, int] | None]:

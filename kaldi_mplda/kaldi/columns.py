@@ -1,110 +1,95 @@
-"""Stream long files of whitespace-separated words (trials, scores) as polars frames."""
+"""Split long files of whitespace-separated words, such as trials and scores, a block at a time."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import IO
 
-import polars as pl
+import numpy as np
 
+from kaldi_mplda.arrays import Ints
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.streams import display_name, open_input
 from kaldi_mplda.kaldi.text import decode, without_mark
+from kaldi_mplda.kaldi.words import Words
 from kaldi_mplda.limits import MAX_KEY_BYTES
 
-CHUNK_BYTES = 1 << 21
+CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES_PER_KEY = 32
+_LONGEST_LINE = 16 * MAX_KEY_BYTES
+_SPACE, _TAB, _LINE_FEED, _RETURN = b" \t\n\r"
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Some lines of a file, without the blank ones.
+class Lines:
+    """The words of some whole lines, the first of which is line `first_line` of the file `name`.
 
-    `frame` has String columns "0", "1", ..., as many as the longest of these lines has words.
-    Shorter lines end in nulls.
+    Blank lines are passed over. Row i has `widths[i]` words, from number `firsts[i]` on, and
+    word j is `data[starts[j]:ends[j]]`.
     """
 
-    frame: pl.DataFrame
-    name: str
-    first_line: int
-    offsets: pl.Series | None = None
+    def __init__(self, data: bytes, name: str = "", first_line: int = 1) -> None:
+        self.data, self.name, self.first_line = data, name, first_line
+        if not data.isascii():
+            with naming(name):
+                decode(data)
+        codes = np.frombuffer(data, np.uint8)
+        ends = np.flatnonzero(codes <= _SPACE)
+        gaps = codes[ends]
+        if not (is_space := (gaps == _SPACE) | ((gaps >= _TAB) & (gaps <= _RETURN))).all():
+            ends, gaps = ends[is_space], gaps[is_space]
+        starts = np.append(0, ends[:-1] + 1)
+        so_far: Ints = np.flatnonzero((gaps == _LINE_FEED) | (gaps == _RETURN)) + 1  # by line
+        if not (is_word := starts < ends).all():
+            starts, ends = starts[is_word], ends[is_word]
+            so_far = np.cumsum(is_word, dtype=np.intp)[so_far - 1]
+            so_far = so_far[np.diff(so_far, prepend=0) > 0]
+        self.starts, self.ends, self.widths = starts, ends, np.diff(so_far, prepend=0)
+        self.firsts = so_far - self.widths
+
+    def __len__(self) -> int:
+        return len(self.widths)
+
+    def column(self, index: int) -> Words:
+        """Word `index` of every row. It is empty where a row is too short."""
+        if len(self) and index >= self.widths.min():
+            words = self.firsts + np.minimum(index, self.widths - 1)
+            starts = np.where(index < self.widths, self.starts[words], self.ends[words])
+            return Words.spans(self.data, starts, self.ends[words])
+        words = self.firsts + index
+        return Words.spans(self.data, self.starts[words], self.ends[words])
+
+    def words(self, row: int) -> list[str]:
+        first, last = self.firsts[row], self.firsts[row] + self.widths[row] - 1
+        return [word.decode() for word in self.data[self.starts[first] : self.ends[last]].split()]
 
     def line(self, row: int) -> int:
         """The line number in the file, from 1."""
-        return self.first_line + (row if self.offsets is None else self.offsets[row])
+        up_to_row = self.data[: self.ends[self.firsts[row]]]
+        return self.first_line + len(up_to_row.splitlines()) - 1
 
     def error(self, row: int, cause: str) -> InputError:
-        text = " ".join(word for word in self.frame.row(row) if word is not None)
-        return InputError(f"{self.name}: line {self.line(row)} ({quoted(text)}): {cause}")
+        text = quoted(" ".join(self.words(row)))
+        return InputError(f"{self.name}: line {self.line(row)} ({text}): {cause}")
 
 
-def read_columns(rxfilename: str, max_columns: int) -> Iterator[Columns]:
-    """Read a stream once, a few megabytes at a time. Words past `max_columns` are an error."""
+def read_chunks(rxfilename: str, n_keys: int = 0) -> Iterator[tuple[bytes, str, int]]:
+    """Read a stream once, in pieces that any thread can make into `Lines`. If their words are to
+    be looked up among `n_keys`, the pieces are large enough to be worth hashing those keys."""
     name, line = display_name(rxfilename), 1
     with open_input(rxfilename) as stream, naming(name):
-        for chunk in _whole_lines(stream, max_columns):
-            frame, offsets = _split_single_spaces(chunk, max_columns), None
-            if frame is None:
-                frame, offsets = _split_any_spaces(chunk, max_columns, line)
-            if frame.height:
-                yield Columns(frame, name, line, offsets)
-            line += frame.height if offsets is None else chunk.count(b"\n")
+        for chunk in _whole_lines(stream, max(CHUNK_BYTES, _CHUNK_BYTES_PER_KEY * n_keys)):
+            if not chunk.isspace():
+                yield chunk, name, line
+            codes = np.frombuffer(chunk, np.uint8)
+            line += int(np.count_nonzero(codes == _LINE_FEED) or np.count_nonzero(codes == _RETURN))
 
 
-def _whole_lines(stream: IO[bytes], max_columns: int) -> Iterator[bytes]:
-    """Chunks that end where a line does, with only spaces and line feeds between words."""
+def _whole_lines(stream: IO[bytes], size: int) -> Iterator[bytes]:
     pending = bytes(without_mark(stream.read(3)))
-    while data := stream.read(CHUNK_BYTES):
+    while data := stream.read(size):
         end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
         if end:
-            yield _tidy(pending + memoryview(data)[:end])
+            yield pending + memoryview(data)[:end]
         pending = data[end:] if end else pending + data
-        if len(pending) > max_columns * (MAX_KEY_BYTES + 2):
+        if len(pending) > _LONGEST_LINE:
             raise InputError(f"a line is too long for keys of at most {MAX_KEY_BYTES} bytes")
     if pending:
-        yield _tidy(pending + b"\n")
-
-
-def _tidy(chunk: bytes) -> bytes:
-    if b"\r" in chunk:
-        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return chunk.replace(b"\t", b" ") if b"\t" in chunk else chunk
-
-
-def _split_single_spaces(chunk: bytes, max_columns: int) -> pl.DataFrame | None:
-    """The quick way, for lines that all have the same number of words and nothing extra."""
-    width = len(chunk[: chunk.find(b"\n")].split())
-    # polars would take a few first bytes for a sign of compression, and unpack the rest.
-    if 0 < width <= max_columns and chunk[:2] not in (
-        b"x\x01",
-        b"x^",
-        b"x\x9c",
-        b"x\xda",
-        b"(\xb5",
-    ):
-        schema = {str(column): pl.String for column in range(width)}
-        with suppress(pl.exceptions.PolarsError):
-            frame = pl.read_csv(
-                chunk, has_header=False, separator=" ", quote_char=None, schema=schema
-            )
-            if frame.width == width and not any(column.has_nulls() for column in frame):
-                return frame
-    return None
-
-
-def _split_any_spaces(
-    chunk: bytes, max_columns: int, first_line: int
-) -> tuple[pl.DataFrame, pl.Series]:
-    lines = pl.Series([decode(chunk)]).str.split("\n")[0]
-    words = lines.str.extract_all("[^ ]+")
-    counts = words.list.len()
-    if len(long := (counts > max_columns).arg_true()):
-        raise InputError(
-            f"line {first_line + long[0]} ({quoted(lines[long[0]])}): "
-            f"expected at most {max_columns} columns, found {counts[long[0]]}"
-        )
-    offsets = (counts > 0).arg_true()
-    words = words.gather(offsets)
-    width = int(counts.to_numpy().max())
-    return pl.DataFrame(
-        {str(i): words.list.get(i, null_on_oob=True) for i in range(width)}
-    ), offsets
+        yield pending + b"\n"

@@ -180,12 +180,16 @@ class Writer:
 
     def array(self, values: Floats) -> None:
         """Write a vector or a matrix."""
-        if self.binary:
-            self.token("DV" if values.ndim == 1 else "DM")
-            for size in values.shape:
-                self.integer(size)
-            self.data += values.astype("<f8").tobytes()
-            return
-        rows = [" ".join(map(repr, row)) for row in np.atleast_2d(values).astype(float).tolist()]
-        opening = " [ " if values.ndim == 1 else " [\n  "
-        self.data += (opening + " \n  ".join(rows) + " ]\n").encode()
+        self.data += b"".join(array_pieces(values, b"D", self.binary))
+
+
+def array_pieces(values: Floats, precision: bytes, binary: bool) -> list[bytes | memoryview]:
+    """A vector or matrix in b"F" or b"D" precision, without copying one that is so already."""
+    values = np.ascontiguousarray(values, FLOAT_TYPES[precision])
+    if binary:
+        sizes = b"".join(struct.pack("<bi", 4, size) for size in values.shape)
+        tag = precision + (b"V " if values.ndim == 1 else b"M ")
+        return [tag + sizes, values.reshape(-1).view(np.uint8).data]
+    spell = repr if precision == b"D" else "{:.9g}".format  # either loses no digit
+    rows = [" ".join(map(spell, row.tolist())).encode() for row in np.atleast_2d(values)]
+    return [b" [ " if values.ndim == 1 else b" [\n  ", b" \n  ".join(rows), b" ]\n"]

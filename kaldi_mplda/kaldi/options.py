@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kaldi_mplda.errors import InputError, naming, quoted
-from kaldi_mplda.kaldi.streams import read_bytes
-from kaldi_mplda.kaldi.text import decode, without_mark
+from kaldi_mplda.kaldi.text import decode, read_file
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _KIND_NAMES = {bool: "bool", int: "int", float: "float", str: "string"}
@@ -79,7 +78,7 @@ class Option:
 STANDARD_OPTIONS = (
     Option("config", str, "File of options, one --name=value a line; may be repeated"),
     Option("help", False, "Print this text"),
-    Option("num-threads", 0, "Threads to use; 0 is every core given", minimum=0, maximum=1024),
+    Option("num-threads", 0, "Threads to use; 0 is every CPU granted", minimum=0, maximum=1024),
     Option("print-args", True, "Echo the command line to stderr"),
     Option("verbose", 0, "Higher values log more"),
     Option("version", False, "Print the version"),
@@ -112,15 +111,13 @@ def _setting(word: str, known: dict[str, Option]) -> tuple[str, Any]:
 
 
 def _read_config(path: str, known: dict[str, Option]) -> list[tuple[str, Any]]:
-    data, settings = read_bytes(path), []
-    with naming(path):
-        for number, line in enumerate(bytes(without_mark(data)).splitlines(), 1):
-            with naming(f"line {number}"):
-                word = decode(line.partition(b"#")[0]).strip()
-                if word and not word.startswith("--"):
+    settings = []
+    for number, line in enumerate(bytes(read_file(path)).splitlines(), 1):
+        with naming(f"{path}: line {number}"):
+            if word := decode(line.partition(b"#")[0]).strip():
+                if not word.startswith("--"):
                     raise InputError(f"expected --name=value, not {quoted(word)}")
-                if word:
-                    settings.append(_setting(word, known))
+                settings.append(_setting(word, known))
     return settings
 
 

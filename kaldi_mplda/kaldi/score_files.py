@@ -5,17 +5,18 @@ integer, so memory does not depend on the length of the keys.
 """
 
 import logging
+import os
 from collections.abc import Mapping
 
 import numpy as np
-import polars as pl
 
 from kaldi_mplda.arrays import Bools, Floats, Ints
-from kaldi_mplda.errors import InputError, examples, quoted, warn
-from kaldi_mplda.kaldi.columns import Columns, read_columns
+from kaldi_mplda.errors import InputError, missing_keys, quoted, warn
+from kaldi_mplda.kaldi.columns import Lines, read_chunks
 from kaldi_mplda.kaldi.streams import display_name
 from kaldi_mplda.kaldi.text import number
-from kaldi_mplda.kaldi.trials import KNOWN_NONTARGET, NONTARGET, TARGET, first_conflict, read_trials
+from kaldi_mplda.kaldi.trials import KNOWN_NONTARGET, NONTARGET, TARGET, first_conflict, map_trials
+from kaldi_mplda.kaldi.words import Words
 from kaldi_mplda.parallel import parallel_imap
 
 log = logging.getLogger(__name__)
@@ -27,22 +28,31 @@ _FORM = "expected 'enrol test score'"
 class LabelledTrials:
     """A whole trial list, in the arrays that `compare_systems` takes.
 
+    Args:
+        rxfilename: a labelled trial list: a path, `-` or `command |`.
+
     Attributes:
+        enroll_keys, test_keys: the distinct keys of each side, in order of appearance.
         pairs: (n, 2) row numbers into `enroll_keys` and `test_keys`.
-        is_target: (n,).
+        is_target: (n,) booleans.
         is_known: (n,) marks SRE12's known non-targets; None if the list does not tell them apart.
     """
 
-    def __init__(self, rxfilename: str) -> None:
-        self.name = display_name(rxfilename)
-        self._sides = _Numbering(), _Numbering()
-        parts = [
-            (self._number(block.enroll, block.test), np.asarray(block.labels))
-            for block in read_trials(rxfilename, need_labels=True)
-        ]
-        self.pairs, labels = map(np.concatenate, zip(*parts, strict=True))
-        del parts
-        self.enroll_keys, self.test_keys = (side.keys() for side in self._sides)
+    def __init__(self, rxfilename: str | os.PathLike[str]) -> None:
+        self.name = display_name(os.fspath(rxfilename))
+        sides, parts = (_Numbering(), _Numbering()), []
+        for enroll, test, labels in map_trials(
+            lambda trials: (trials.enroll.numbered(), trials.test.numbered(), trials.labels),
+            os.fspath(rxfilename),
+            need_labels=True,
+        ):
+            sides[0].add(*enroll)
+            sides[1].add(*test)
+            parts.append(np.asarray(labels))
+        labels = np.concatenate(parts)
+        self.pairs = np.empty((len(labels), 2), np.int32)
+        self._keys = [side.finish(rows) for side, rows in zip(sides, self.pairs.T, strict=True)]
+        self.enroll_keys, self.test_keys = map(list, self._keys)
         self._distinct, self._slots = _index(_identities(self.pairs))
         repeats = len(self._distinct) < len(labels)
         if repeats and (row := first_conflict(self._slots, labels)) is not None:
@@ -57,11 +67,17 @@ class LabelledTrials:
             if plain := np.count_nonzero(labels == NONTARGET):
                 warn(f"{self.name}: {plain} non-targets of no stated kind count as unknown")
 
-    def read_scores(self, rxfilename: str) -> Floats:
-        """(n,) the score of every trial. The file may be in any order and hold other trials too."""
-        table = np.full(len(self._distinct), np.nan)
-        position, n_unused, first_line = 0, 0, None
-        for block, scores, identities in parallel_imap(self._parse, read_columns(rxfilename, 3)):
+    def read_scores(self, rxfilename: str | os.PathLike[str]) -> Floats:
+        """(n,) the score of every trial.
+
+        Args:
+            rxfilename: a score file, which may be in any order and hold other trials too.
+        """
+        name, table = display_name(os.fspath(rxfilename)), np.full(len(self._distinct), np.nan)
+        position = n_unused = 0
+        sample: list[str] = []
+        chunks = read_chunks(os.fspath(rxfilename), n_keys=sum(map(len, self._keys)))
+        for block, scores, identities in parallel_imap(self._parse, chunks):
             rows, slots = self._find(identities, position)
             scores, earlier = scores[rows], table[slots]
             table[slots] = scores
@@ -69,16 +85,15 @@ class LabelledTrials:
                 raise block.error(int(rows[clash].min()), "this trial also has a different score")
             position += len(identities)
             n_unused += len(identities) - len(rows)
-            first_line = first_line or " ".join(block.frame.row(0))
+            sample = sample or [" ".join(block.words(i)[:2]) for i in range(min(len(block), 99))]
 
-        name, joined = display_name(rxfilename), table[self._slots]
-        if first_line is None:
+        joined = table[self._slots]
+        if not sample:
             raise InputError(f"{name}: there are no scores")
         if len(missing := np.flatnonzero(np.isnan(joined))):
-            hint = f"; its first line is {quoted(first_line)}" if n_unused == position else ""
             raise InputError(
                 f"{name}: no score for {len(missing)} of the {len(joined)} trials in {self.name}: "
-                f"{examples([self._text(row) for row in missing[:4]])}{hint}"
+                f"{missing_keys([self._text(row) for row in missing[:4]], sample)}"
             )
         if n_unused:
             log.info("%s: ignored %d scores of trials that are not listed", name, n_unused)
@@ -89,9 +104,13 @@ class LabelledTrials:
 
         Enrolments are often models that no utt2spk lists. Such a one belongs to the speaker of its
         target trials, and with none of those it is a speaker of its own name.
+
+        Args:
+            utt2spk: the speaker of every test key, and of any enrolment keys.
         """
         if missing := [key for key in self.test_keys if key not in utt2spk]:
-            raise InputError(f"no speaker for {len(missing)} test utterances: {examples(missing)}")
+            shown = missing_keys(missing, utt2spk)
+            raise InputError(f"no speaker for {len(missing)} test utterances: {shown}")
         test = [utt2spk[key] for key in self.test_keys]
         targets = self.pairs[self.is_target]
         partner = np.full(len(self.enroll_keys), -1)
@@ -109,12 +128,14 @@ class LabelledTrials:
             )
         return enroll, test
 
-    def _number(self, enroll: pl.Series, test: pl.Series) -> Ints:
-        return np.column_stack([self._sides[0].rows(enroll), self._sides[1].rows(test)])
-
-    def _parse(self, block: Columns) -> tuple[Columns, Floats, Ints]:
-        scores = _parse_scores(block)
-        return block, scores, _identities(self._number(block.frame["0"], block.frame["1"]))
+    def _parse(self, chunk: tuple[bytes, str, int]) -> tuple[Lines, Floats, Ints]:
+        lines = Lines(*chunk)
+        scores = lines.column(2).floats()
+        if not (sound := np.isfinite(scores) & (lines.widths == 3)).all():
+            row = int(sound.argmin())
+            raise lines.error(row, _why_not_a_score(lines.words(row), lines.line(row)))
+        rows = [lines.column(side).rows_in(keys) for side, keys in enumerate(self._keys)]
+        return lines, scores, _identities(np.column_stack(rows))
 
     def _find(self, identities: Ints, position: int) -> tuple[Ints, Ints]:
         """Which of these trials are listed, and where they stand among the distinct ones."""
@@ -131,18 +152,33 @@ class LabelledTrials:
 
 
 class _Numbering:
-    """Gives each key a row number when it first appears."""
+    """Gives each key a row number when it first appears. Blocks come numbered on their own, and
+    are merged once they hold more keys than are known, which keeps the time linear."""
 
     def __init__(self) -> None:
-        self._categories = pl.Categories.random()
-        # polars forgets the numbers once no series uses them.
-        self._anchor = pl.Series(dtype=pl.Categorical(self._categories))
+        self.keys, self.n_pending = Words.of([]), 0
+        self.pending: list[Words] = []
+        self.rows: list[Ints] = []
 
-    def rows(self, keys: pl.Series) -> Ints:
-        return keys.cast(self._anchor.dtype).to_physical().to_numpy()
+    def add(self, keys: Words, rows: Ints) -> None:
+        self.rows.append(rows + (len(self.keys) + self.n_pending))
+        self.pending.append(keys)
+        self.n_pending += len(keys)
+        if self.n_pending > 2 * len(self.keys):
+            self._merge()
 
-    def keys(self) -> list[str]:
-        return self._categories.to_series().to_list()
+    def finish(self, rows: Ints) -> Words:
+        """The keys. The row of each word that was added goes into `rows`."""
+        self._merge()
+        np.concatenate(self.rows, out=rows)
+        self.rows.clear()
+        return self.keys
+
+    def _merge(self) -> None:
+        self.keys, numbers = Words.concatenate([self.keys, *self.pending]).numbered()
+        for rows in self.rows[len(self.rows) - len(self.pending) :]:
+            rows[:] = numbers[rows]
+        self.pending, self.n_pending = [], 0
 
 
 def _identities(pairs: Ints) -> Ints:
@@ -164,19 +200,9 @@ def _differ(scores: Floats, others: Floats) -> Bools:
     return np.abs(scores - others) > _REPEAT_TOLERANCE * np.maximum(1, np.abs(scores))
 
 
-def _parse_scores(block: Columns) -> Floats:
-    if block.frame.width < 3:
-        raise block.error(0, f"the score is missing: {_FORM}")
-    scores = block.frame["2"].cast(pl.Float64, strict=False).to_numpy()
-    if not np.isfinite(scores).all():
-        row = int(np.isfinite(scores).argmin())
-        raise block.error(row, _why_not_a_score(block.frame.row(row), block.line(row)))
-    return scores
-
-
-def _why_not_a_score(words: tuple[str, ...], line: int) -> str:
-    if words[2] is None:
-        return f"the score is missing: {_FORM}"
+def _why_not_a_score(words: list[str], line: int) -> str:
+    if len(words) != 3:
+        return f"{'the score is missing' if len(words) < 3 else 'at most 3 columns'}: {_FORM}"
     if words[2].lower().endswith("target"):
         return f"{_FORM}; is this a trial list? The trials come first, then the scores"
     try:

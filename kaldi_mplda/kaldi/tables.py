@@ -29,7 +29,11 @@ def read_table(rspecifier: str, read: Callable[[Reader], Value]) -> dict[str, Va
 
 
 def read_floats(rspecifier: str) -> dict[str, float]:
-    """Read a table of finite numbers, such as utt2snr or utt2dur."""
+    """Read a table of finite numbers, such as utt2snr or utt2dur, in the order of the file.
+
+    Args:
+        rspecifier: a Kaldi table, text or binary, such as "ark:data/test/utt2snr".
+    """
     source = parse_rspecifier(rspecifier)
     data = load(source)
     plain = None if source.is_script else _plain_floats(data)

@@ -5,9 +5,16 @@ import os
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 
-from kaldi_mplda.errors import InputError, quoted
-from kaldi_mplda.kaldi.streams import Buffer
+from kaldi_mplda.errors import InputError, naming, quoted
+from kaldi_mplda.kaldi.streams import Buffer, display_name, read_bytes
 from kaldi_mplda.limits import MAX_KEY_BYTES
+
+
+def read_file(rxfilename: str) -> Buffer:
+    """All of a file that may be text, `without_mark`."""
+    data = read_bytes(rxfilename)
+    with naming(display_name(rxfilename)):
+        return without_mark(data)
 
 
 def without_mark(data: Buffer) -> Buffer:
@@ -36,7 +43,7 @@ def decode_key(data: bytes) -> str:
 def number(word: bytes) -> float:
     """Read one finite number, in any spelling that C accepts for a decimal."""
     try:
-        value = float(word)
+        value = float(word.replace(b"_", b"?"))  # Python alone reads 1_0 as 10
     except ValueError:
         comma = re.fullmatch(rb"[-+]?\d*,\d+([eE][-+]?\d+)?", word)
         cause = "has a decimal comma; write a point" if comma else "is not a number"

@@ -2,46 +2,77 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO
 
 import numpy as np
-import polars as pl
+import orjson
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
-from kaldi_mplda.errors import InputError, examples, quoted, warn
+from kaldi_mplda.errors import InputError, missing_keys, quoted, warn
 from kaldi_mplda.kaldi.streams import display_name
-from kaldi_mplda.kaldi.trials import UNLABELLED, Trials, first_conflict, read_trials
-from kaldi_mplda.parallel import prefetched
+from kaldi_mplda.kaldi.trials import UNLABELLED, Trials, first_conflict, map_trials
+from kaldi_mplda.kaldi.words import Words, interleaved
+from kaldi_mplda.parallel import parallel_imap
 
-_WRITE_ROWS = 1 << 20
+_WRITE_ROWS = 1 << 15
 
 
 @dataclass(frozen=True)
 class Keys:
-    """What one column of the trials may name, and the table that messages should blame."""
+    """What one column of the trials may name, and the table that messages should blame.
+
+    `grouped` says that the keys are the speakers of --enroll-spk2utt.
+    """
 
     table: str
     keys: Sequence[str]
+    grouped: bool = False
+
+    @cached_property
+    def words(self) -> Words:
+        return Words.of(self.keys)
+
+    @cached_property
+    def spaced(self) -> Words:
+        return Words.of(self.keys, end=" ")
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Trials in their own order. `keys` holds both columns as enums, whose codes are the rows."""
+    """Trials in their own order, as rows of the enrolment and test keys in `sides`."""
 
-    keys: pl.DataFrame
-    labels: Ints | None
+    sides: tuple[Keys, Keys]
+    enroll: Ints
+    test: Ints
+    labels: Ints | None = None
 
     def __len__(self) -> int:
-        return self.keys.height
+        return len(self.enroll)
 
     def rows(self) -> tuple[Ints, Ints]:
-        enroll, test = (column.to_physical().to_numpy().astype(np.int32) for column in self.keys)
-        return enroll, test
+        return self.enroll, self.test
+
+    def text(self, row: int) -> str:
+        return f"{self.sides[0].keys[self.enroll[row]]} {self.sides[1].keys[self.test[row]]}"
 
     def write(self, stream: IO[bytes], scores: Floats) -> None:
-        for rows in blocks(len(self), _WRITE_ROWS):
-            lines = self.keys[rows].with_columns(score=scores[rows].astype(np.float32))
-            lines.write_csv(stream, include_header=False, separator=" ", quote_style="never")
+        """Write `enrol test score` lines, with the fewest digits that keep single precision."""
+        enroll, test = (side.spaced for side in self.sides)
+
+        def format_lines(rows: slice) -> memoryview:
+            values = scores[rows].astype(np.float32)
+            if not (finite := np.isfinite(values)).all():
+                trial = quoted(self.text(rows.start + finite.argmin()))
+                raise InputError(f"the score of {trial} is not finite; are its vectors sound?")
+            # "[1.5,2.0]": orjson is several times quicker at this than NumPy or Arrow.
+            text = np.array(memoryview(orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)))
+            edges = np.r_[0, np.flatnonzero(text == ord(",")), len(text) - 1]
+            text[edges] = ord("\n")
+            keys = enroll.take(self.enroll[rows]), test.take(self.test[rows])
+            return interleaved(*keys, Words.cut(text, edges + 1))
+
+        stream.writelines(parallel_imap(format_lines, blocks(len(self), _WRITE_ROWS)))
 
 
 class TrialRows:
@@ -49,19 +80,29 @@ class TrialRows:
 
     def __init__(self, rxfilename: str, enroll: Keys, test: Keys, *, skip_missing: bool) -> None:
         self._rxfilename, self._name = rxfilename, display_name(rxfilename)
-        self._sides, self._skip = (enroll, test), skip_missing
-        # Built once: making such an expression takes time in proportion to the number of keys.
-        first = pl.Enum(enroll.keys).to_dtype_expr()
-        enums = first, first if test.keys is enroll.keys else pl.Enum(test.keys).to_dtype_expr()
-        self._casts = [pl.nth(i).cast(enum, strict=False) for i, enum in enumerate(enums)]
-        self._complaint = ""
+        self._sides, self._skip = (enroll, enroll if test == enroll else test), skip_missing
         self.n_read = self.n_missing = 0
 
     def batches(self, size: float, *, need_labels: bool = False) -> Iterator[Batch]:
         """Yield about `size` trials at a time. After a fault, read on only to count its kind."""
+        enroll, test = (side.words for side in self._sides)
+
+        def look_up(trials: Trials) -> tuple[Trials, Batch]:
+            rows = trials.enroll.rows_in(enroll), trials.test.rows_in(test)
+            return trials, Batch(self._sides, *rows, trials.labels)
+
         pending: list[Batch] = []
-        for trials in prefetched(read_trials(self._rxfilename, need_labels=need_labels)):
-            pending.append(self._look_up(trials))
+        complaint, n_keys = "", len(enroll) + len(test)
+        for trials, part in map_trials(
+            look_up, self._rxfilename, need_labels=need_labels, n_keys=n_keys
+        ):
+            self.n_read += len(part)
+            if not (found := (part.enroll >= 0) & (part.test >= 0)).all():
+                self.n_missing += int(np.count_nonzero(~found))
+                complaint = complaint or self._complain(trials, part, np.flatnonzero(~found))
+                labels = None if part.labels is None else part.labels[found]
+                part = Batch(self._sides, part.enroll[found], part.test[found], labels)
+            pending.append(part)
             if self.n_missing and not self._skip:
                 pending.clear()
             elif sum(map(len, pending)) >= size:
@@ -69,7 +110,7 @@ class TrialRows:
         if self.n_missing:
             problem = (
                 f"{self._name}: {self.n_missing} of {self.n_read} trials name a key "
-                f"that has no vector. {self._complaint}"
+                f"that has no vector. {complaint}"
             )
             if self.n_missing == self.n_read:
                 raise InputError(f"{problem} No trial can be scored")
@@ -79,33 +120,26 @@ class TrialRows:
         if any(map(len, pending)):
             yield self._join(pending)
 
-    def _look_up(self, trials: Trials) -> Batch:
-        keys = pl.DataFrame({"enroll": trials.enroll, "test": trials.test}).select(self._casts)
-        self.n_read += keys.height
-        if not any(column.has_nulls() for column in keys):
-            return Batch(keys, trials.labels)
-        found = keys["enroll"].is_not_null() & keys["test"].is_not_null()
-        self.n_missing += keys.height - int(found.sum())
-        self._complaint = self._complaint or self._complain(trials, keys, found.not_().arg_true())
-        labels = None if trials.labels is None else trials.labels[found.to_numpy()]
-        return Batch(keys.filter(found), labels)
-
-    def _complain(self, trials: Trials, keys: pl.DataFrame, rows: pl.Series) -> str:
-        line = trials.source.line(rows[0])
+    def _complain(self, trials: Trials, part: Batch, lost: Ints) -> str:
+        first, (enroll, test) = int(lost[0]), self._sides
+        line = trials.source.line(first)
         parts = [f"The first is on line {line}."]
-        for words, column, side in zip(
-            (trials.enroll, trials.test), keys, self._sides, strict=True
+        for words, rows, side in zip(
+            (trials.enroll, trials.test), part.rows(), self._sides, strict=True
         ):
-            if unknown := words.filter(column.is_null()).unique(maintain_order=True)[:4].to_list():
-                parts.append(f"Not in {side.table}: {examples(unknown)}.")
-        if len(parts) == 3 and trials.enroll[rows[0]] in self._sides[1].keys:
+            if unknown := list(words.take(np.flatnonzero(rows < 0)).numbered()[0]):
+                parts.append(f"Not in {side.table}: {missing_keys(unknown, side.keys)}.")
+        if len(parts) == 3 and trials.enroll[first] in test.keys:
             parts.append("Are the enrolment and test arguments swapped?")
-        elif line == 1 and len(rows) == 1 and keys.row(0) == (None, None):
+        elif line == len(lost) == 1 and part.enroll[0] == part.test[0]:
             parts.append("Is that line a header row?")
-        return " ".join(parts)
+        elif part.enroll.max() < 0 <= part.test.max() and not enroll.grouped:
+            parts.append("If the trials name speakers, give their utterances by --enroll-spk2utt.")
+        return " ".join(dict.fromkeys(parts))
 
     def _join(self, pending: list[Batch]) -> Batch:
         """Make one batch of these, and empty the list."""
+        enroll, test = map(np.concatenate, zip(*(part.rows() for part in pending), strict=True))
         labels = None
         if any(part.labels is not None for part in pending):
             labels = np.concatenate(
@@ -114,12 +148,11 @@ class TrialRows:
                     for p in pending
                 ]
             )
-        batch = Batch(pl.concat([part.keys for part in pending]), labels)
         pending.clear()
+        batch = Batch(self._sides, enroll, test, labels)
         if labels is not None:
-            enroll, test = batch.rows()
             row = first_conflict(enroll.astype(np.int64) * len(self._sides[1].keys) + test, labels)
             if row is not None:
-                trial = quoted(" ".join(batch.keys.row(row)))
+                trial = quoted(batch.text(row))
                 raise InputError(f"{self._name}: the trial {trial} has conflicting labels")
         return batch

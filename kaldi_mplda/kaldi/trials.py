@@ -1,15 +1,20 @@
 """The one reader of trial lists: `enrol test`, `enrol test label`, or VoxCeleb's `1 enrol test`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
-import polars as pl
 
 from kaldi_mplda.arrays import Ints
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.kaldi.columns import Columns, read_columns
+from kaldi_mplda.kaldi.columns import Lines, read_chunks
 from kaldi_mplda.kaldi.streams import display_name
+from kaldi_mplda.kaldi.words import Words
+from kaldi_mplda.parallel import parallel_imap
+
+Result = TypeVar("Result")
 
 UNLABELLED, NONTARGET, TARGET, KNOWN_NONTARGET, UNKNOWN_NONTARGET = -1, 0, 1, 2, 3
 
@@ -28,37 +33,40 @@ _FORMS = "expected 'enrol test', 'enrol test target|nontarget' or '1|0 enrol tes
 class Trials:
     """Consecutive trials. `labels` (int8) is None if none of them has a label."""
 
-    enroll: pl.Series
-    test: pl.Series
+    enroll: Words
+    test: Words
     labels: Ints | None
-    source: Columns
+    source: Lines
 
 
 def read_trials(rxfilename: str, *, need_labels: bool = False) -> Iterator[Trials]:
     """Stream a trial list in blocks. A list with no trials is an error."""
-    label_first = None
-    for block in read_columns(rxfilename, max_columns=3):
-        frame = block.frame
-        if label_first is None:
-            first = frame.row(0)
-            label_first = (
-                first[0] in _DIGIT_LABELS
-                and len(first) == 3
-                and first[2] is not None
-                and first[2].lower() not in _WORD_LABELS
-            )
-        needed = 3 if label_first or need_labels else 2
-        if frame.width < needed or frame[str(needed - 1)].has_nulls():
-            row = 0 if frame.width < needed else frame[str(needed - 1)].is_null().arg_true()[0]
-            words = sum(word is not None for word in frame.row(row))
-            raise block.error(row, "the label is missing" if words == 2 else _FORMS)
-        if label_first:
-            yield Trials(frame["1"], frame["2"], _labels(block, "0", _DIGIT_LABELS), block)
-        else:
-            labels = _labels(block, "2", _WORD_LABELS) if frame.width == 3 else None
-            yield Trials(frame["0"], frame["1"], labels, block)
-    if label_first is None:
+    return map_trials(lambda trials: trials, rxfilename, need_labels=need_labels)
+
+
+def map_trials(
+    function: Callable[[Trials], Result], rxfilename: str, *, need_labels: bool, n_keys: int = 0
+) -> Iterator[Result]:
+    """Yield `function` of each block, from several threads. `n_keys` is as in `read_chunks`."""
+    chunks = read_chunks(rxfilename, n_keys)
+    if (chunk := next(chunks, None)) is None:
         raise InputError(f"{display_name(rxfilename)}: there are no trials")
+    first = Lines(*chunk).words(0)
+    digit = len(first) == 3 and first[0] in _DIGIT_LABELS and first[2].lower() not in _WORD_LABELS
+
+    def parse(chunk: tuple[bytes, str, int]) -> Result:
+        lines = Lines(*chunk)
+        if (
+            wrong := (lines.widths < (3 if digit or need_labels else 2)) | (lines.widths > 3)
+        ).any():
+            row = int(wrong.argmax())
+            raise lines.error(row, "the label is missing" if lines.widths[row] == 2 else _FORMS)
+        labels = None
+        if lines.widths.max() == 3:
+            labels = _labels(lines, 0, _DIGIT_LABELS) if digit else _labels(lines, 2, _WORD_LABELS)
+        return function(Trials(lines.column(digit), lines.column(digit + 1), labels, lines))
+
+    return parallel_imap(parse, chain([chunk], chunks))
 
 
 def first_conflict(pair_ids: Ints, labels: Ints) -> int | None:
@@ -73,16 +81,13 @@ def first_conflict(pair_ids: Ints, labels: Ints) -> int | None:
     return int(suspects[1:][clash].min()) if clash.any() else None
 
 
-def _labels(block: Columns, column: str, meanings: dict[str, int]) -> Ints:
-    words, spellings = block.frame[column], pl.Enum(list(meanings))
-    codes = words.cast(spellings, strict=False)
-    if codes.null_count() > words.null_count():
-        codes = words.str.to_lowercase().cast(spellings, strict=False)
-    if codes.null_count() > words.null_count():
-        row = (codes.is_null() & words.is_not_null()).arg_true()[0]
-        hint = "; is this line a header row?" if block.line(row) == 1 else ""
-        if words.slice(row, 1).cast(pl.Float64, strict=False)[0] is not None and column == "2":
+def _labels(lines: Lines, column: int, meanings: dict[str, int]) -> Ints:
+    words, rows = lines.column(column).numbered()
+    codes = words.lower().rows_in(Words.of([*meanings, ""]))
+    if codes.min() < 0:
+        row = int(codes[rows].argmin())
+        hint = "; is this line a header row?" if lines.line(row) == 1 else ""
+        if column == 2 and np.isfinite(words.floats()[rows[row]]):
             hint = "; is this a score file?"
-        raise block.error(row, f"{words[row]!r} is not a label: {_FORMS}{hint}")
-    table = np.array([*meanings.values(), UNLABELLED], np.int8)
-    return table[codes.to_physical().fill_null(len(meanings)).to_numpy()]
+        raise lines.error(row, f"{words[rows[row]]!r} is not a label: {_FORMS}{hint}")
+    return np.array([*meanings.values(), UNLABELLED], np.int8)[codes][rows]

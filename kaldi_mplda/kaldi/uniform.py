@@ -21,7 +21,7 @@ from kaldi_mplda.parallel import parallel_map
 _KEY = rb"(\S{1,%d}) " % MAX_KEY_BYTES
 _HEADER = re.compile(rb"\0B([FD])V \x04(....)", re.DOTALL)
 _HEADER_BYTES = 10
-_FEWEST_TEXT_BYTES = 1 << 20  # below this, importing polars costs more than it saves
+_FEWEST_TEXT_BYTES = 1 << 20  # below this, importing Arrow costs more than it saves
 
 
 class _Irregular(Exception):
@@ -75,27 +75,26 @@ def _binary(data: Buffer, header: re.Match[bytes]) -> tuple[list[bytes], Floats]
 def _text(data: Buffer) -> tuple[list[bytes], Floats]:
     if len(data) < _FEWEST_TEXT_BYTES:
         raise _Irregular
-    import polars as pl
+    from kaldi_mplda.kaldi.columns import Lines
+    from kaldi_mplda.kaldi.words import Words
 
-    keys, lines = zip(*_cover(_KEY + rb" ?\[ ([^\]]*)\]\r?\n", data), strict=True)
-    dimension = len(lines[0].split(None, MAX_DIMENSION))
-    if not 1 <= dimension <= MAX_DIMENSION or len(lines) * dimension > len(data):
+    keys, bodies = zip(*_cover(_KEY + rb" ?\[ ([^\]]*)\]\r?\n", data), strict=True)
+    dimension = len(bodies[0].split(None, MAX_DIMENSION))
+    if not 1 <= dimension <= MAX_DIMENSION or len(bodies) * dimension > len(data):
         raise _Irregular
-    schema = {str(column): pl.Float32 for column in range(dimension)}
     values = np.empty((len(keys), dimension), np.float32)
-    for rows in blocks(len(keys), 1 + (1 << 21) // dimension):
-        text = b"\n".join(map(bytes.rstrip, lines[rows]))
-        try:
-            frame = pl.read_csv(
-                text, has_header=False, separator=" ", quote_char=None, schema=schema
-            )
-        except pl.exceptions.PolarsError:
-            raise _Irregular from None
-        if frame.shape != values[rows].shape:
-            raise _Irregular
-        values[rows] = frame.to_numpy()
-        if not np.isfinite(values[rows]).all():
-            raise _Irregular
+
+    def parse(rows: slice) -> bool:
+        lines = Lines(b"\n".join([*bodies[rows], b""]))
+        if len(lines) != len(values[rows]) or (lines.widths != dimension).any():
+            return False
+        values[rows].reshape(-1)[:] = Words.spans(lines.data, lines.starts, lines.ends).floats(
+            np.float32
+        )
+        return bool(np.isfinite(values[rows]).all())
+
+    if not all(parallel_map(parse, blocks(len(keys), 1 + (1 << 16) // dimension))):
+        raise _Irregular
     return list(keys), values
 
 

@@ -10,15 +10,22 @@ from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.archive import entries, load
 from kaldi_mplda.kaldi.objects import Reader
 from kaldi_mplda.kaldi.specifiers import Rspecifier, parse_rspecifier
-from kaldi_mplda.kaldi.streams import Buffer, display_name, read_bytes
-from kaldi_mplda.kaldi.text import without_mark
+from kaldi_mplda.kaldi.streams import Buffer, display_name
+from kaldi_mplda.kaldi.text import read_file
 from kaldi_mplda.kaldi.uniform import read_uniform
 from kaldi_mplda.limits import check_dimension
 
 
 @dataclass(frozen=True)
 class VectorTable:
-    """`values` (n, D) has a row for each key."""
+    """A table of vectors.
+
+    Attributes:
+        name: how messages refer to it.
+        keys: its n keys, in the order of the file.
+        values: (n, D), a row for each key.
+        rows: the row of each key.
+    """
 
     name: str
     keys: list[str]
@@ -30,7 +37,11 @@ class VectorTable:
 
 
 def read_vectors(rspecifier: str) -> VectorTable:
-    """Read finite vectors of one length, in single precision unless they are binary doubles."""
+    """Read finite vectors of one length, in single precision unless they are binary doubles.
+
+    Args:
+        rspecifier: a Kaldi table, such as "scp:xvector.scp" or "ark:ivector.ark".
+    """
     source = parse_rspecifier(rspecifier)
     data = load(source)
     if uniform := read_uniform(data, source.is_script):
@@ -42,9 +53,9 @@ def read_vectors(rspecifier: str) -> VectorTable:
 
 def read_vector(rxfilename: str) -> Floats:
     """Read a file that holds one vector, such as mean.vec."""
-    data = read_bytes(rxfilename)
+    data = read_file(rxfilename)
     with naming(display_name(rxfilename)):
-        return Reader(without_mark(data)).begin_object().vector()
+        return Reader(data).begin_object().vector()
 
 
 def _read_one_by_one(source: Rspecifier, data: Buffer) -> VectorTable:

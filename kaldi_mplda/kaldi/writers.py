@@ -1,28 +1,27 @@
 """Write tables, given a wspecifier."""
 
-import io
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-import numpy as np
-
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.archive import parse_script
-from kaldi_mplda.kaldi.objects import BINARY_MARK
+from kaldi_mplda.kaldi.objects import BINARY_MARK, array_pieces
 from kaldi_mplda.kaldi.overwrites import writing
 from kaldi_mplda.kaldi.specifiers import Wspecifier, parse_wspecifier
-from kaldi_mplda.kaldi.streams import files_written, open_output, open_reported_output, read_bytes
-from kaldi_mplda.kaldi.text import without_mark
+from kaldi_mplda.kaldi.streams import files_written, open_output, open_reported_output
+from kaldi_mplda.kaldi.text import read_file
 
 
 class TableWriter:
-    """Takes one entry at a time. Made by `open_table`."""
+    """Takes one entry at a time. Made by `open_table`.
 
-    def __init__(self, write: Callable[[str, bytes], None], binary: bool) -> None:
-        self.write_bytes = write
-        self._binary = binary
+    `write_bytes(key, *pieces)` writes an object that is encoded already.
+    """
+
+    def __init__(self, write: Callable[..., None], binary: bool) -> None:
+        self.write_bytes, self._binary = write, binary
 
     def write_float(self, key: str, value: float) -> None:
         binary = BINARY_MARK + struct.pack("<bf", 4, value)
@@ -30,11 +29,7 @@ class TableWriter:
 
     def write_array(self, key: str, values: Floats) -> None:
         """Write a vector or a matrix in single precision."""
-        from kaldiio import save_ark
-
-        entry = io.BytesIO()
-        save_ark(entry, {"": values.astype(np.float32, copy=False)}, text=not self._binary)
-        self.write_bytes(key, entry.getvalue()[1:])
+        self.write_bytes(key, BINARY_MARK * self._binary, *array_pieces(values, b"F", self._binary))
 
 
 @contextmanager
@@ -50,12 +45,12 @@ def open_table(wspecifier: str) -> Iterator[TableWriter]:
         archive = stack.enter_context(open_output(target.archive))
         position = 0
 
-        def write(key: str, data: bytes) -> None:
+        def write(key: str, *pieces: bytes) -> None:
             nonlocal position
             position += archive.write(key.encode() + b" ")
             if script:
                 script.write(f"{key} {target.archive}:{position}\n".encode())
-            position += archive.write(data)
+            position += sum(map(archive.write, pieces))
             if target.flush:
                 archive.flush()
 
@@ -67,14 +62,14 @@ def open_table(wspecifier: str) -> Iterator[TableWriter]:
 @contextmanager
 def _open_listed_files(target: Wspecifier) -> Iterator[TableWriter]:
     name = target.script or "-"
-    data = read_bytes(name)
+    data = read_file(name)
     with naming(name):
-        files = parse_script(without_mark(data), of_inputs=False)
+        files = parse_script(data, of_inputs=False)
 
-    def write(key: str, data: bytes) -> None:
+    def write(key: str, *pieces: bytes) -> None:
         if key in files:
             with open_reported_output(files[key]) as stream:
-                stream.write(data)
+                stream.writelines(pieces)
         elif not target.permissive:
             raise InputError(f"{name}: no file is listed for key {quoted(key)}")
 

@@ -72,7 +72,7 @@ class Condition:
 
 @dataclass(frozen=True)
 class Resampling:
-    """How intervals are made."""
+    """How intervals are made: the number of draws, the interval's level, and the draws' seed."""
 
     n_resamples: int = 1000
     confidence: float = 0.95
@@ -87,6 +87,8 @@ class Resampling:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare_systems` found. `overall.results[i]` belongs to the system `names[i]`."""
+
     names: list[str]
     cost: Cost
     overall: Condition

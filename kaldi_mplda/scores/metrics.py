@@ -21,7 +21,12 @@ from kaldi_mplda.errors import InputError
 
 @dataclass(frozen=True)
 class Cost:
-    """An operating point: the prior of a target, and what each kind of error costs."""
+    """An operating point: the prior of a target, and what each kind of error costs.
+
+    Attributes:
+        p_target: the prior probability of a target trial, between 0 and 1.
+        c_miss, c_fa: the cost of a miss and of a false alarm.
+    """
 
     p_target: float = 0.01
     c_miss: float = 1.0

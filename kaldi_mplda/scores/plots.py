@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.scores.comparison import Comparison
+from kaldi_mplda.scores.comparison import Band, Comparison
 
 # Okabe and Ito's colours; the dashes and markers keep systems apart in black and white.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
@@ -34,7 +34,11 @@ _UNDATED: dict[str, dict[str, Any]] = {
 
 
 def plot_det(comparison: Comparison) -> Figure:
-    """DET curves of all trials on probit axes. A marker shows each system's minimum DCF."""
+    """DET curves of all trials on probit axes. A marker shows each system's minimum DCF.
+
+    Args:
+        comparison: from `compare_systems`.
+    """
     figure, (axes,) = _figure(3.5, 3.5)
     overall, handles, marked = comparison.overall, [], []
     for system, result in enumerate(overall.results):
@@ -60,7 +64,11 @@ def plot_det(comparison: Comparison) -> Figure:
 
 
 def plot_eer_by_snr(comparison: Comparison) -> Figure:
-    """Each system's EER in each band of test SNR, with intervals if the comparison has them."""
+    """Each system's EER in each band of test SNR, with intervals if the comparison has them.
+
+    Args:
+        comparison: from `compare_systems`, which was given `test_snr`.
+    """
     conditions = [condition for condition in comparison.bands if condition.results]
     if not conditions:
         raise InputError("EER against SNR needs an SNR band with both targets and non-targets")
@@ -76,15 +84,7 @@ def plot_eer_by_snr(comparison: Comparison) -> Figure:
             if interval:
                 ends = interval.low, interval.high
                 axes.plot([place, place], ends, "_-", color=style["color"], lw=0.6, ms=3, mew=0.6)
-    labels = [
-        f"<{b.high:g}"
-        if b.low == -np.inf
-        else f"≥{b.low:g}"
-        if b.high == np.inf
-        else f"{b.low:g} to {b.high:g}"
-        for b in (condition.band for condition in conditions)
-        if b
-    ]
+    labels = [_band_label(condition.band) for condition in conditions if condition.band]
     axes.set_xticks(places, labels, rotation=90 * (len(labels) > 5))
     axes.set_xlim(-0.5, len(places) - 0.5)
     axes.set_ylim(bottom=0)
@@ -189,6 +189,12 @@ def _style(index: int) -> dict[str, Any]:
         "linewidth": 1.2,
         "markersize": 4,
     }
+
+
+def _band_label(band: Band) -> str:
+    if band.low == -np.inf:
+        return f"<{band.high:g}"
+    return f"≥{band.low:g}" if band.high == np.inf else f"{band.low:g} to {band.high:g}"
 
 
 def _probit(rates: ArrayLike) -> Any:

@@ -1,10 +1,10 @@
 """A comparison of systems as a text table and as JSON."""
 
-import json
-import math
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, astuple, fields
 from typing import Any
+
+import orjson
 
 from kaldi_mplda.scores.comparison import Comparison, Condition, Result
 from kaldi_mplda.scores.intervals import Interval
@@ -25,7 +25,11 @@ _WITH_INTERVALS = ("eer_percent", "min_dcf", "cllr")
 
 
 def format_table(comparison: Comparison) -> str:
-    """One table for all trials and one for each band, a system to a row."""
+    """One table for all trials and one for each band, a system to a row.
+
+    Args:
+        comparison: from `compare_systems`.
+    """
     cost, resampling = comparison.cost, comparison.resampling
     lines = [
         f"DCF at P_target={cost.p_target:g}, C_miss={cost.c_miss:g}, C_fa={cost.c_fa:g}; "
@@ -64,7 +68,10 @@ def format_json(comparison: Comparison) -> str:
             for system, name in enumerate(comparison.names)
         ],
     }
-    return json.dumps(report, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+    return (
+        orjson.dumps(report, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode()
+        + "\n"
+    )
 
 
 def _metric_lines(names: Sequence[str], results: Sequence[Result]) -> list[str]:
@@ -107,29 +114,21 @@ def _differences(result: Result, first: Result) -> dict[str, float]:
 def _entry(condition: Condition, system: int) -> dict[str, Any]:
     entry: dict[str, Any] = {}
     if condition.band:
-        entry.update({f"snr_{key}": _finite(db) for key, db in asdict(condition.band).items()})
+        entry.update({f"snr_{key}": db for key, db in asdict(condition.band).items()})
     entry.update(n_targets=condition.n_targets, n_nontargets=condition.n_nontargets)
     if not condition.results:
         return entry | dict.fromkeys(metric.name for metric in fields(Metrics))
     result = condition.results[system]
-    entry.update({key: _finite(value) for key, value in asdict(result.metrics).items()})
+    entry.update(asdict(result.metrics))
     if result.intervals:
-        entry["intervals"] = {key: _ends(interval) for key, interval in result.intervals.items()}
+        entry["intervals"] = {key: astuple(interval) for key, interval in result.intervals.items()}
     if result.differences:
         entry["differences"] = {
             key: {
-                "value": _finite(value),
-                "interval": _ends(result.differences[key]),
+                "value": value,
+                "interval": astuple(result.differences[key]),
                 "significant": result.differences[key].excludes_zero,
             }
             for key, value in _differences(result, condition.results[0]).items()
         }
     return entry
-
-
-def _ends(interval: Interval) -> list[float | None]:
-    return [_finite(interval.low), _finite(interval.high)]
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

@@ -70,3 +70,48 @@ def test_control_groups(tmp_path, groups, files, quota):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
     assert min(filter(None, parallel._cgroup_quotas(f"{tmp_path}/")), default=None) == quota
+
+
+EVERY_READER = """
+import multiprocessing, os, signal
+from kaldi_mplda.kaldi.score_files import LabelledTrials
+from kaldi_mplda.kaldi.vectors import read_vectors
+
+def work(_=None):
+    signal.alarm(60)
+    scores = LabelledTrials("trials").read_scores("scores")
+    return float(scores.sum()), float(read_vectors("ark:vectors").values.sum())
+"""
+
+
+@pytest.fixture
+def long_files():
+    rows = range(100_000)
+    Path("trials").write_text("".join(f"{i % 2} enrol{i % 7} test{i}\n" for i in rows))
+    Path("scores").write_text("".join(f"enrol{i % 7} test{i} 0.5\n" for i in rows))
+    Path("vectors").write_text("".join(f"test{i}  [ 1 2 ]\n" for i in rows))
+
+
+@pytest.mark.usefixtures("long_files")
+def test_the_readers_work_in_a_forked_child(sh):
+    program = """
+work()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(work).get(30))
+"""
+    done = sh(f"{sys.executable} -", stdin=(EVERY_READER + program).encode())
+    assert done.stdout == b"(50000.0, 300000.0)\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+@pytest.mark.usefixtures("long_files")
+def test_a_job_with_one_cpu_starts_no_threads_in_python(sh):
+    program = """
+import threading
+threading.Thread.start = None
+before = len(os.listdir("/proc/self/task"))
+work()
+print(len(os.listdir("/proc/self/task")) - before)
+"""
+    done = sh(f"NSLOTS=1 {sys.executable} -", stdin=(EVERY_READER + program).encode())
+    assert done.stdout == b"0\n"

@@ -89,7 +89,7 @@ def test_trials_as_saved(save, form, chunk, monkeypatch):
 def test_keys_that_look_like_voxceleb_labels():
     Path("file").write_text("1 0 target\n0 1 known_nontarget\n")
     (part,) = read_trials("file")
-    assert (part.enroll.to_list(), part.labels.tolist()) == (["1", "0"], [TARGET, KNOWN_NONTARGET])
+    assert (list(part.enroll), part.labels.tolist()) == (["1", "0"], [TARGET, KNOWN_NONTARGET])
 
 
 @pytest.mark.parametrize("line", ["a", "a b maybe", "a b target x", "a,b"])
@@ -192,3 +192,14 @@ def test_written_tables_read_back(flags):
     assert read_floats("ark:a.ark") == read_floats("scp:a.scp") == {"é": 12.5, "b": 7}
     with pytest.raises(InputError, match="ark,scp:"), open_table("scp,ark:a,b"):
         pass
+
+
+@pytest.mark.parametrize("flags", ["ark,scp", "ark,t,scp"])
+def test_written_arrays_lose_no_digit(flags):
+    values = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+    with open_table(f"{flags}:a.ark,a.scp") as table:
+        table.write_array("matrix", values.T)
+        table.write_array("vector", values[:, 0].astype(float))
+    read = kaldiio.load_scp("a.scp")
+    assert_array_equal(read["matrix"], values.T)
+    assert_array_equal(read["vector"], values[:, 0])

@@ -153,7 +153,7 @@ def test_an_enrolment_takes_its_speaker_from_the_table_or_from_its_targets(tmp_p
 SNR, SPEAKERS = "--test-utt2snr=ark:table trials scores", "--utt2spk=ark:table trials scores"
 MISTAKES = [
     ({"scores": SCORES[6:]}, "scores: no score for 1 of the 4 trials in trials: 'a x'"),
-    ({"scores": "x a 1\n"}, "no score for 4 .* its first line is 'x a 1'"),
+    ({"scores": "x a 1\n"}, "no score for 4 .*it has keys such as 'x a'"),
     ({"scores": ""}, "scores: there are no scores"),
     ({"scores": SCORES + "a x 5\n"}, "scores: line [15] .* different score"),
     ({"scores": SCORES.replace("2", "nan")}, "scores: line 1 .* not finite"),
@@ -188,10 +188,10 @@ MISTAKES = [
     ({"arguments": "--det-plot=a.svg --json=no/out trials scores"}, "cannot write no/out"),
     ({"arguments": "--det-plot=a.svg --json=/dev/full trials scores"}, "No space left"),
     ({"arguments": "--test-utt2snr=table trials scores", "table": "x 1\n"}, "ark:"),
-    ({"arguments": SNR, "table": "x 1\n"}, "table: no SNR for 1 .*'y'; --missing-snr=skip"),
+    ({"arguments": SNR, "table": "x 1\n"}, "table: no SNR for 1 .*'y' .*'x'.; --missing-snr=skip"),
     ({"arguments": SNR, "table": "x 1\ny nan\n"}, "table.*'y'.* not finite"),
     ({"arguments": SNR, "table": "x 1\ny 2\nx 3\n"}, "table.*'x'"),
-    ({"arguments": SPEAKERS, "table": "x a\n"}, "table: no speaker for 1 .*'y'"),
+    ({"arguments": SPEAKERS, "table": "x a\n"}, "table: no speaker for 1 .*'y' .*'x'"),
     ({"arguments": SPEAKERS, "table": "a x y\n"}, "table.* expected one value"),
     ({"arguments": SPEAKERS, "table": "a a\nx x\ny y\n"}, "table: target trial 'a x' joins two"),
 ]
