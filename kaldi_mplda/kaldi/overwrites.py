@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from kaldi_mplda.errors import InputError
 
 File = str | int  # a path, or the descriptor of standard input or output
+Identity = tuple[int, int]  # device and inode
 
 
 class Ledger:
@@ -23,9 +24,23 @@ class Ledger:
     def __init__(self) -> None:
         self.in_place: tuple[Iterable[File], Iterable[File]] = (), ()
         self.unexamined: deque[File] = deque()
-        self.inputs: dict[tuple[int, int], File] = {}
-        self.outputs: dict[tuple[int, int] | str, File] = {}
+        self.inputs: dict[Identity, File] = {}
+        self.outputs: dict[Identity | str, File] = {}
         self.any_output_exists = False
+
+    def add_output(self, file: File) -> Identity | None:
+        identity = _identity(file)
+        has_path = isinstance(file, str) and (identity or not os.path.exists(file))
+        for place in filter(None, [identity, os.path.realpath(str(file)) if has_path else None]):
+            if place in self.outputs:
+                names = f"{_shown(self.outputs[place])} and {_shown(file)}"
+                raise InputError(f"two outputs are one file ({names}); give each its own")
+            self.outputs[place] = file
+        if identity:
+            self.any_output_exists = True
+            self.examine_inputs()
+            self.check(identity)
+        return identity
 
     def examine_inputs(self) -> None:
         with suppress(IndexError):  # several threads may be emptying the queue
@@ -35,7 +50,7 @@ class Ledger:
                     self.inputs[identity] = file
                     self.check(identity)
 
-    def check(self, identity: tuple[int, int]) -> None:
+    def check(self, identity: Identity) -> None:
         if identity in self.inputs and identity in self.outputs:
             source, target = self.inputs[identity], self.outputs[identity]
             if source not in self.in_place[0] or target not in self.in_place[1]:
@@ -70,30 +85,15 @@ def reading(files: Iterable[File]) -> None:
 @contextmanager
 def writing(files: Iterable[File]) -> Iterator[None]:
     """Report files that are written inside this block."""
-    ledger, existing = _ledger, []
-    for file in files if ledger else ():
-        assert ledger
-        identity = _identity(file)
-        places: list[tuple[int, int] | str] = [identity] if identity else []
-        if isinstance(file, str) and (identity or not os.path.exists(file)):
-            places.append(os.path.realpath(file))
-        for place in places:
-            if place in ledger.outputs:
-                names = f"{_shown(ledger.outputs[place])} and {_shown(file)}"
-                raise InputError(f"two outputs are one file ({names}); give each its own")
-            ledger.outputs[place] = file
-        if identity:
-            existing.append(identity)
-            ledger.any_output_exists = True
-            ledger.examine_inputs()
-            ledger.check(identity)
+    ledger = _ledger
+    identities = [ledger.add_output(file) for file in files] if ledger else []
     yield
-    for identity in existing:  # once replaced, a file's inode may go to any new one
-        assert ledger
-        del ledger.outputs[identity]
+    if ledger:
+        for identity in filter(None, identities):  # once replaced, its inode may go to a new file
+            del ledger.outputs[identity]
 
 
-def _identity(file: File) -> tuple[int, int] | None:
+def _identity(file: File) -> Identity | None:
     """None unless it is a regular file: devices and pipes hold no data to lose."""
     try:
         status = os.stat(file)
