@@ -8,8 +8,8 @@ from kaldi_mplda.errors import DataWarning, InputError
 if TYPE_CHECKING:
     from kaldi_mplda.estimator import MixturePlda
     from kaldi_mplda.kaldi.calibration_file import load_calibration, save_calibration
-    from kaldi_mplda.model.utterances import Utterances
     from kaldi_mplda.parallel import num_threads
+    from kaldi_mplda.utterances import Utterances
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
 # These load on first use, so that a command can set its thread limits before NumPy starts.
 _HOMES = {
     "MixturePlda": "estimator",
-    "Utterances": "model.utterances",
+    "Utterances": "utterances",
     "load_calibration": "kaldi.calibration_file",
     "num_threads": "parallel",
     "save_calibration": "kaldi.calibration_file",

@@ -26,6 +26,11 @@ def group_rows(labels: Ints) -> list[tuple[int, Ints]]:
     return list(zip(present.tolist(), np.split(order, np.cumsum(sizes[present])[:-1]), strict=True))
 
 
+def group_means(values: Floats, labels: Ints) -> Floats:
+    """The mean row of each label that occurs, in double precision."""
+    return np.array([values[rows].mean(axis=0, dtype=float) for _, rows in group_rows(labels)])
+
+
 def scattered(numbers: Ints) -> Ints:
     """Sort keys that put any run of numbers in a fixed, well-mixed order."""
     # Multiples of the golden ratio spread evenly, and fall in step with no pattern of copies.
@@ -35,6 +40,17 @@ def scattered(numbers: Ints) -> Ints:
 def sample_rows(count: int, size: int) -> Ints:
     """At most `size` of `count` rows, in order, and the same ones on every run and machine."""
     return np.sort(np.argsort(scattered(np.arange(count)))[:size])
+
+
+def shuffle_keys(vectors: Floats) -> Floats:
+    """Sort keys that mix vectors well, and the same way in whatever order they came.
+
+    A key is a vector's place within a thin slice of space. Unlike a hash it survives rounding,
+    so a text archive gives the same sample as a binary one.
+    """
+    direction = np.sin(np.arange(1, vectors.shape[1] + 1) ** 2.0)
+    heights = np.concatenate([vectors[rows] @ direction for rows in blocks(len(vectors), 4096)])
+    return (heights - heights.mean()) * 4 / (heights.std() or 1) % 1
 
 
 def is_every_row(rows: Ints, count: int) -> bool:

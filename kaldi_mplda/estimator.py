@@ -1,90 +1,151 @@
-"""`MixturePlda`: the Python front to everything that the commands do."""
+"""`MixturePlda`: the one front to training and scoring, for Python callers and the commands."""
 
 import os
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from inspect import cleandoc, signature
+from operator import attrgetter
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError
+from kaldi_mplda.inference.binding import BoundCalibration
+from kaldi_mplda.inference.enrollment import Enrollment
+from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.kaldi.model_file import model_bytes, read_model
 from kaldi_mplda.kaldi.streams import open_output
-from kaldi_mplda.model.adaptation import Scales, adapt
+from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.kaldi_plda import KaldiExport, export
 from kaldi_mplda.model.summary import summary
-from kaldi_mplda.model.system import System
-from kaldi_mplda.model.training import train
-from kaldi_mplda.model.utterances import (
+from kaldi_mplda.parallel import serial_blas
+from kaldi_mplda.scores.metrics import check_flags
+from kaldi_mplda.settings import SCORING, TRAINING, ScoringSettings, TrainingSettings
+from kaldi_mplda.training.adaptation import Scales, adapt
+from kaldi_mplda.training.train import train
+from kaldi_mplda.utterances import (
     Speakers,
     Utterances,
     as_pairs,
     as_utterances,
-    as_vectors,
     label_numbers,
 )
-from kaldi_mplda.parallel import serial_blas
-from kaldi_mplda.recipe import Recipe
-from kaldi_mplda.scorer import Enrollment, Scorer, ScoringOptions
-from kaldi_mplda.scores.binding import BoundCalibration
-from kaldi_mplda.scores.metrics import check_flags
 
 Vectors = Utterances | ArrayLike
-"""A matrix with one raw vector a row, or `Utterances` where more is known about them."""
+Documented = TypeVar("Documented")
+
+_PARAMETERS = {name: setting.help + "." for name, setting in (SCORING | TRAINING).items()} | {
+    "vectors": "(n, D) raw vectors, one a row, or `Utterances`.",
+    "snr": "(n,) in dB; NaN where it is unknown.",
+    "speakers": "(n,) a label of any kind for each vector.",
+    "enroll": "(n_enroll, D) raw vectors, one a row, or `Utterances`.",
+    "test": "(n_test, D) the same for the test side.",
+    "enroll_snr": "(n_enroll,) in dB.",
+    "test_snr": "(n_test,) in dB.",
+    "enroll_speakers": "A label for each enrolment row. The enrolled models are then the distinct "
+    "labels, in sorted order.",
+    "pairs": "(n, 2) the number of an enrolled model and of a test row.",
+    "is_target": "(n,) whether each pair is one speaker.",
+    "p_target": "The prior at which the calibration is best.",
+    "mean": "(D,) centre on this in-domain mean in place of the stored one.",
+    "cohort": "(n_cohort, D) raw vectors, or `Utterances`, for adaptive score normalisation.",
+    "cohort_snr": "(n_cohort,) in dB.",
+    "calibration": "From `calibrate` or `load_calibration`.",
+    "target_energy": "Share of the recording's variance that its PCA keeps; 1 skips the PCA.",
+    "within_covar_scale": "Share of the excess variance that goes within speakers.",
+    "between_covar_scale": "Share of the excess variance that goes between speakers.",
+    "mean_diff_scale": "How much the mean's shift adds to the variance.",
+}
 
 
-class MixturePlda:
+def _documented(function: Documented) -> Documented:
+    """End a docstring with its parameters, each of which is described once."""
+    names = [name for name in signature(function).parameters if name != "self"]  # type: ignore[arg-type]
+    lines = [f"    {name}: {_PARAMETERS[name]}" for name in names]
+    function.__doc__ = "\n".join([cleandoc(function.__doc__ or ""), "", "Args:", *lines])
+    return function
+
+
+def _parameter(path: str, doc: str) -> Any:
+    """A trained array. It is a copy, since scoring keeps results that derive from the original."""
+    return property(lambda model: attrgetter(path)(model.backend).copy(), doc=doc)
+
+
+class _NotTrained(InputError, AttributeError):
+    """`hasattr(model, "means_")` is how scikit-learn asks whether a model is trained."""
+
+
+@_documented
+@dataclass(eq=False, repr=False)
+class MixturePlda(TrainingSettings):
     """An SNR-dependent mixture of PLDA.
 
-    `settings` are the fields of `Recipe`, such as `preset="paper"` or `shrink="none"`. The
-    `options` of the scoring methods are the fields of `ScoringOptions`, such as `top_n` or
-    `cohort`. Given `enroll_speakers`, one label a row, the enrolled models are those speakers
-    in sorted order. SNRs are in dB.
+    The parameters are the options of `ivector-mplda-train`. None leaves a setting to the preset
+    or to held-out training speakers.
     """
 
-    def __init__(self, n_components: int | None = None, **settings: Any) -> None:
-        if settings.get("snr_thresholds") is not None:
-            settings["snr_thresholds"] = tuple(np.ravel(settings["snr_thresholds"]).tolist())
-        self.recipe = Recipe(n_components, **settings)
-        self._system: System | None = None
+    _backend: ClassVar[Backend | None] = None  # until an instance has its own
 
     @classmethod
-    def from_system(cls, system: System) -> "MixturePlda":
-        model = cls(len(system.mixture))
-        model._system = system
+    def from_backend(cls, backend: Backend) -> "MixturePlda":
+        """Wrap a trained `backend`."""
+        model = cls(**backend.settings.given())
+        vars(model)["_backend"] = backend
         return model
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "MixturePlda":
-        """Read our model file or Kaldi's `<Plda>`, by any name that a command takes."""
-        return cls.from_system(read_model(os.fspath(path)))
+        """Read our model file or Kaldi's `<Plda>`, by any `path` that a command takes.
+
+        Its parameters are those that it was trained with, so `fit` trains the same system again.
+        """
+        return cls.from_backend(read_model(os.fspath(path)))
 
     def save(self, path: str | os.PathLike[str], binary: bool = True) -> None:
+        """Write the commands' model file to `path`, as text unless `binary`."""
         with open_output(os.fspath(path)) as stream:
-            stream.write(model_bytes(self.system, binary))
+            stream.write(model_bytes(self.backend, binary))
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's parameters, as scikit-learn asks for them. `deep` has no effect."""
+        return {name: getattr(self, name) for name in TRAINING}
+
+    def set_params(self, **params: Any) -> "MixturePlda":
+        """Change some of the constructor's parameters, for the next `fit`."""
+        if unknown := params.keys() - TRAINING.keys():
+            raise InputError(f"MixturePlda has no parameter {min(unknown)!r}")
+        TrainingSettings(**params)  # checks them
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        return f"MixturePlda({', '.join(f'{k}={v!r}' for k, v in self.given().items())})"
+
+    @_documented
+    @serial_blas()
     def fit(
         self,
         vectors: Vectors,
         speakers: ArrayLike,
         snr: ArrayLike | None = None,
         *,
-        missing_snr: str = "fail",
+        missing_snr: str = ScoringSettings.missing_snr,
     ) -> "MixturePlda":
-        """Train on (n, D) vectors with a speaker label of any kind for each."""
-        utterances = as_utterances(vectors, snr)
+        """Train, and return this model."""
+        utterances, given = as_utterances(vectors, snr), TrainingSettings(**self.given())
         numbers = label_numbers(speakers, len(utterances), "speakers")
-        self._system = train(utterances, numbers, self.recipe, missing_snr)
+        vars(self)["_backend"] = train(utterances, numbers, given, missing_snr)
         return self
 
     def transform(self, vectors: ArrayLike) -> Floats:
-        """The stored preprocessing. The parameters live in the space that it returns."""
-        matrix = as_vectors(vectors)
-        self.system.check_dimension(matrix.shape[1])
-        transformed = self.system.preprocessing(matrix)
+        """Preprocess raw `vectors`, (n, D) or (D,), into the space of the parameters."""
+        matrix = Utterances.of(vectors).vectors
+        self.backend.check_dimension(matrix.shape[1])
+        transformed = self.backend.preprocessing(matrix)
         return transformed[0] if np.ndim(vectors) == 1 else transformed
 
+    @_documented
     @serial_blas()
     def score_matrix(
         self,
@@ -92,12 +153,26 @@ class MixturePlda:
         test: Vectors,
         enroll_snr: ArrayLike | None = None,
         test_snr: ArrayLike | None = None,
-        **options: Any,
+        *,
+        enroll_speakers: ArrayLike | None = None,
+        top_n: int | None = None,
+        missing_snr: str = ScoringSettings.missing_snr,
+        mean: ArrayLike | None = None,
+        snr_thresholds: ArrayLike | None = None,
+        normalize_length: bool = ScoringSettings.normalize_length,
+        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
+        cohort: Vectors | None = None,
+        cohort_snr: ArrayLike | None = None,
+        cohort_top: int = ScoringSettings.cohort_top,
+        cohort_size: int = ScoringSettings.cohort_size,
+        cohort_weight: float | None = None,
+        calibration: BoundCalibration | None = None,
     ) -> Floats:
-        """Every enrolled model against every test vector, (n_enroll, n_test)."""
-        scorer, speakers = self._enrolled(enroll, enroll_snr, **options)
-        return scorer.matrix(speakers, scorer.check(as_utterances(test, test_snr), "test"))
+        """Score every enrolled model against every test vector: (n_models, n_test)."""
+        sides = _sides(enroll, test, enroll_snr, test_snr, enroll_speakers)
+        return self._scorer(locals()).matrix(*sides)
 
+    @_documented
     @serial_blas()
     def score_pairs(
         self,
@@ -106,18 +181,52 @@ class MixturePlda:
         pairs: ArrayLike,
         enroll_snr: ArrayLike | None = None,
         test_snr: ArrayLike | None = None,
-        **options: Any,
+        *,
+        enroll_speakers: ArrayLike | None = None,
+        top_n: int | None = None,
+        missing_snr: str = ScoringSettings.missing_snr,
+        mean: ArrayLike | None = None,
+        snr_thresholds: ArrayLike | None = None,
+        normalize_length: bool = ScoringSettings.normalize_length,
+        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
+        cohort: Vectors | None = None,
+        cohort_snr: ArrayLike | None = None,
+        cohort_top: int = ScoringSettings.cohort_top,
+        cohort_size: int = ScoringSettings.cohort_size,
+        cohort_weight: float | None = None,
+        calibration: BoundCalibration | None = None,
     ) -> Floats:
-        """The scores of (n, 2) pairs of enrolment and test row numbers."""
-        scorer, speakers, tests = self._both(enroll, test, enroll_snr, test_snr, options)
+        """Score listed pairs: (n,)."""
+        speakers, tests = _sides(enroll, test, enroll_snr, test_snr, enroll_speakers)
         rows = as_pairs(pairs, len(speakers), len(tests))
-        return scorer.pairs(speakers, tests, rows[:, 0], rows[:, 1]) if len(rows) else np.empty(0)
+        return self._scorer(locals()).pairs(speakers, tests, *rows.T) if len(rows) else np.empty(0)
 
+    @_documented
     @serial_blas()
-    def enroll(self, vectors: Vectors, snr: ArrayLike | None = None, **options: Any) -> Enrollment:
-        """Prepare enrolled models once; the result's `score` then takes test vectors."""
-        return Enrollment(*self._enrolled(vectors, snr, **options))
+    def enroll(
+        self,
+        vectors: Vectors,
+        snr: ArrayLike | None = None,
+        *,
+        enroll_speakers: ArrayLike | None = None,
+        top_n: int | None = None,
+        missing_snr: str = ScoringSettings.missing_snr,
+        mean: ArrayLike | None = None,
+        snr_thresholds: ArrayLike | None = None,
+        normalize_length: bool = ScoringSettings.normalize_length,
+        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
+        cohort: Vectors | None = None,
+        cohort_snr: ArrayLike | None = None,
+        cohort_top: int = ScoringSettings.cohort_top,
+        cohort_size: int = ScoringSettings.cohort_size,
+        cohort_weight: float | None = None,
+        calibration: BoundCalibration | None = None,
+    ) -> Enrollment:
+        """Prepare enrolled models once. The result's `score` then takes test vectors."""
+        speakers = Speakers.of(as_utterances(vectors, snr), enroll_speakers)
+        return Enrollment(self._scorer(locals()), speakers)
 
+    @_documented
     @serial_blas()
     def score_recording(
         self,
@@ -125,12 +234,20 @@ class MixturePlda:
         snr: ArrayLike | None = None,
         *,
         target_energy: float = 0.5,
-        **options: Any,
+        top_n: int | None = None,
+        missing_snr: str = ScoringSettings.missing_snr,
+        mean: ArrayLike | None = None,
+        snr_thresholds: ArrayLike | None = None,
+        normalize_length: bool = ScoringSettings.normalize_length,
+        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
     ) -> Floats:
-        """Every pair of one recording's segments after a PCA of their own, for diarization."""
-        scorer, segments = self._enrolled(vectors, snr, **options)
-        return scorer.recording(segments.utterances, target_energy)
+        """Score every pair of one recording's segments, after a PCA of their own: (n, n)."""
+        scorer = self._scorer(locals())
+        return scorer.recording(
+            scorer.check(as_utterances(vectors, snr), "segments"), target_energy
+        )
 
+    @_documented
     @serial_blas()
     def calibrate(
         self,
@@ -142,14 +259,26 @@ class MixturePlda:
         test_snr: ArrayLike | None = None,
         *,
         p_target: float = 0.5,
-        **options: Any,
+        enroll_speakers: ArrayLike | None = None,
+        top_n: int | None = None,
+        missing_snr: str = ScoringSettings.missing_snr,
+        mean: ArrayLike | None = None,
+        snr_thresholds: ArrayLike | None = None,
+        normalize_length: bool = ScoringSettings.normalize_length,
+        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
+        cohort: Vectors | None = None,
+        cohort_snr: ArrayLike | None = None,
+        cohort_top: int = ScoringSettings.cohort_top,
+        cohort_size: int = ScoringSettings.cohort_size,
+        cohort_weight: float | None = None,
     ) -> BoundCalibration:
         """Fit a calibration on labelled pairs. Pass it to a scoring method as `calibration`."""
-        scorer, speakers, tests = self._both(enroll, test, enroll_snr, test_snr, options)
+        speakers, tests = _sides(enroll, test, enroll_snr, test_snr, enroll_speakers)
         rows = as_pairs(pairs, len(speakers), len(tests))
         labels = check_flags(is_target, "is_target", len(rows))
-        return scorer.calibrate(speakers, tests, rows, labels, p_target)
+        return self._scorer(locals()).calibrate(speakers, tests, rows, labels, p_target)
 
+    @_documented
     @serial_blas()
     def adapted(
         self,
@@ -160,83 +289,56 @@ class MixturePlda:
         between_covar_scale: float = Scales.between_covar,
         mean_diff_scale: float = Scales.mean_diff,
         mean: ArrayLike | None = None,
-        missing_snr: str = "fail",
+        missing_snr: str = ScoringSettings.missing_snr,
     ) -> "MixturePlda":
         """A copy that is adapted to unlabelled in-domain vectors."""
-        scorer, data = self._enrolled(vectors, snr, mean=mean, missing_snr=missing_snr)
+        scorer = self._scorer(locals())
+        utterances = scorer.check(as_utterances(vectors, snr), "adaptation")
         scales = Scales(within_covar_scale, between_covar_scale, mean_diff_scale)
-        return self.from_system(adapt(scorer.system, data.utterances, scales))
+        return self.from_backend(adapt(scorer.backend, utterances, scales))
 
     def smoothed(self, share: float) -> "MixturePlda":
-        """A copy with this share of the between-speaker covariance added to the residuals."""
+        """A copy with this `share` of the between-speaker covariance added to the residuals."""
         if not 0 <= share <= 1:
             raise InputError(f"the smoothing must be from 0 to 1, not {share}")
-        return self.from_system(replace(self.system, mixture=self.system.mixture.smoothed(share)))
+        return self.from_backend(
+            replace(self.backend, mixture=self.backend.mixture.smoothed(share))
+        )
 
     def to_kaldi(self) -> KaldiExport:
         """A one-component model as Kaldi's mean, transform and PLDA."""
-        return export(self.system)
+        return export(self.backend)
 
     def summary(self) -> str:
         """What the model holds, as `ivector-mplda-info` prints it."""
-        return summary(self.system)
+        return summary(self.backend)
 
     @property
-    def system(self) -> System:
-        if self._system is None:
-            raise InputError("the model is not trained: call fit, or MixturePlda.load")
-        return self._system
+    def backend(self) -> Backend:
+        if self._backend is None:
+            raise _NotTrained("the model is not trained: call fit, or MixturePlda.load")
+        return self._backend
 
-    @property
-    def means_(self) -> Floats:
-        """m_k, (K, D)."""
-        return self.system.mixture.means
+    means_ = _parameter("mixture.means", "m_k, (K, D).")
+    loadings_ = _parameter("mixture.loadings", "V_k, (K, D, M).")
+    residuals_ = _parameter("mixture.residuals", "Σ_k, (K, D, D).")
+    snr_weights_ = _parameter("gate.weights", "π_k, (K,).")
+    snr_means_ = _parameter("gate.means", "μ_k in dB, (K,), rising; zeros if SNR is not the gate.")
+    snr_stds_ = _parameter("gate.stds", "σ_k in dB, (K,); ones if SNR is not the gate.")
 
-    @property
-    def loadings_(self) -> Floats:
-        """V_k, (K, D, M)."""
-        return self.system.mixture.loadings
+    def _scorer(self, arguments: dict[str, Any]) -> Scorer:
+        return Scorer(self.backend, ScoringSettings.among(arguments))
 
-    @property
-    def residuals_(self) -> Floats:
-        """Σ_k, (K, D, D)."""
-        return self.system.mixture.residuals
 
-    @property
-    def snr_weights_(self) -> Floats:
-        """π_k, (K,)."""
-        return self.system.gate.weights
-
-    @property
-    def snr_means_(self) -> Floats:
-        """μ_k in dB, rising; zeros if the model has no use for SNR."""
-        return self.system.gate.means
-
-    @property
-    def snr_stds_(self) -> Floats:
-        """σ_k in dB; ones if the model has no use for SNR."""
-        return self.system.gate.stds
-
-    def _enrolled(
-        self,
-        vectors: Vectors,
-        snr: ArrayLike | None,
-        enroll_speakers: ArrayLike | None = None,
-        **options: Any,
-    ) -> tuple[Scorer, Speakers]:
-        scorer = Scorer(self.system, ScoringOptions(**options))
-        speakers = Speakers.of(as_utterances(vectors, snr), enroll_speakers)
-        return scorer, scorer.check_speakers(speakers, "enrolment")
-
-    def _both(
-        self,
-        enroll: Vectors,
-        test: Vectors,
-        enroll_snr: ArrayLike | None,
-        test_snr: ArrayLike | None,
-        options: dict[str, Any],
-    ) -> tuple[Scorer, Speakers, Utterances]:
-        scorer, speakers = self._enrolled(enroll, enroll_snr, **options)
-        if test is enroll and test_snr is enroll_snr and options.get("enroll_speakers") is None:
-            return scorer, speakers, speakers.utterances  # one table, so it is prepared once
-        return scorer, speakers, scorer.check(as_utterances(test, test_snr), "test")
+def _sides(
+    enroll: Vectors,
+    test: Vectors,
+    enroll_snr: ArrayLike | None,
+    test_snr: ArrayLike | None,
+    enroll_speakers: ArrayLike | None,
+) -> tuple[Speakers, Utterances]:
+    enrolled = as_utterances(enroll, enroll_snr)
+    same = test is enroll and test_snr is enroll_snr  # one table, so it is prepared once
+    return Speakers.of(enrolled, enroll_speakers), enrolled if same else as_utterances(
+        test, test_snr
+    )

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats, Ints, group_rows
+from kaldi_mplda.linalg import gram
 from kaldi_mplda.model.gate import Gate
-from kaldi_mplda.model.linalg import gram
 from kaldi_mplda.model.mixture import Mixture
 
 THREE_LEVELS = Gate(np.ones(3) / 3, np.array([6.0, 14.0, 35.0]), np.array([3.0, 3.0, 7.0]))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kaldi_mplda.kaldi.joins import join_tables
 from kaldi_mplda.kaldi.tables import read_floats, read_tokens
 from kaldi_mplda.kaldi.vectors import read_vectors
 from kaldi_mplda.simulation import Simulator
@@ -41,3 +42,12 @@ def read_scores(path):
 
 def read_keys(path):
     return [line.split()[:2] for line in Path(path).read_text().splitlines()]
+
+
+def read_real(folder, kind):
+    """The utterances of a folder of real vectors, with all of its tables, and their speakers."""
+    tables = {"snr": "utt2snr", "durations": "utt2dur", "originals": "utt2uniq"}
+    table = read_vectors(f"ark:{folder}/{kind}.ark")
+    data = join_tables(table, {column: f"ark:{folder}/{name}" for column, name in tables.items()})
+    speakers = read_tokens(f"ark:{folder}/utt2spk")
+    return data, np.array([speakers[key] for key in table.keys])

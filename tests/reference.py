@@ -5,10 +5,11 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from kaldi_mplda import MixturePlda
+from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whitening
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing
-from kaldi_mplda.model.system import System
 
 
 def random_mixture(rng, size, dimension, factors, strength=1.0):
@@ -27,9 +28,15 @@ def random_model(rng, size=3, dimension=6, factors=4, strength=1.0, pooling="pos
     weights = rng.uniform(1, 2, size)
     gate = Gate(weights / weights.sum(), 5 + 8.0 * np.arange(size), 3 + 1.5 * np.arange(size))
     first = np.eye(dimension) + 0.3 * rng.normal(size=(dimension, dimension)) / np.sqrt(dimension)
-    return MixturePlda.from_system(
-        System(
-            Preprocessing(0.2 * rng.normal(size=dimension), first),
+    return MixturePlda.from_backend(
+        Backend(
+            Preprocessing(
+                (
+                    Centring(0.2 * rng.normal(size=dimension)),
+                    Whitening(first),
+                    LengthNormalisation(),
+                )
+            ),
             random_mixture(rng, size, dimension, factors, strength),
             gate,
             "snr",
@@ -40,11 +47,11 @@ def random_model(rng, size=3, dimension=6, factors=4, strength=1.0, pooling="pos
 
 
 def utterances(rng, model, count):
-    return rng.normal(size=(count, model.system.input_dimension)), rng.uniform(0, 30, count)
+    return rng.normal(size=(count, model.backend.input_dimension)), rng.uniform(0, 30, count)
 
 
 def log_gamma(model, snr, top_n=None):
-    values = model.system.gate.log_posteriors(np.array([snr], float))[0]
+    values = model.backend.gate.log_posteriors(np.array([snr], float))[0]
     values[np.argsort(-values)[top_n or len(values) :]] = -np.inf
     return values
 

@@ -1,5 +1,6 @@
 """Bad input to the Python interface raises ordinary exceptions that name the cause."""
 
+import inspect
 import pickle
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from kaldi_mplda import MixturePlda, Utterances
+from kaldi_mplda import DataWarning, MixturePlda, Utterances
 from kaldi_mplda.simulation import Simulator
 
 SAMPLE = Simulator(6).sample([8] * 40)
@@ -32,11 +33,21 @@ def spoilt(values, bad):
         (lambda m: m.fit(spoilt(X, np.nan), SPEAKERS, SNR), "vector 7 .* not finite"),
         (lambda m: m.fit(X, SPEAKERS, spoilt(SNR, np.nan)), "NaN, first in row 7"),
         (lambda m: m.fit(X, SPEAKERS, spoilt(SNR, np.inf)), "row 7 is inf"),
-        (lambda m: m.fit(X, SPEAKERS), "needs each utterance's SNR"),
+        (lambda m: m.fit(X, SPEAKERS), "needs each utterance's SNR.*alignment='vector'"),
         (lambda m: m.fit(X, SPEAKERS[1:], SNR), "320 vectors, but speakers"),
         (lambda m: m.fit(X, 0 * SPEAKERS, SNR), "1 speakers"),
         (lambda m: m.fit(X, np.arange(320), SNR), "2 or more utterances"),
-        (lambda m: m.fit(0 * X, SPEAKERS, SNR), "all the same"),
+        (lambda m: m.fit(0 * X + 1, SPEAKERS, SNR), "all the same"),
+        (lambda m: m.fit(spoilt(X, 0), SPEAKERS, SNR), "vector 7 is all zeros"),
+        (lambda m: m.score_matrix(X, spoilt(X, 0), SNR, SNR), "vector 7 is all zeros"),
+        (
+            lambda m: m.enroll(X, SNR, cohort=spoilt(X, 0), cohort_snr=SNR),
+            "cohort: vector 7 is all",
+        ),
+        (lambda m: m.enroll(X, SNR).score(0 * X[0], 9), "vector 0 is all zeros"),
+        (lambda m: m.adapted(spoilt(X, 0), SNR), "vector 7 is all zeros"),
+        (lambda m: m.transform(spoilt(X, 0)), "vector 7 is all zeros"),
+        (lambda m: m.set_params(shrunk=1), "no parameter 'shrunk'"),
         (lambda m: m.fit(X[SPEAKERS], SPEAKERS, SNR), "all the same"),
         (lambda m: m.fit([[1, 2], [3]], [0, 1], [0, 1]), "array of numbers"),
         (lambda m: m.score_matrix(X[:, 1:], X, SNR, SNR), "enrolment: .*5.*6"),
@@ -62,6 +73,62 @@ def spoilt(values, bad):
 def test_causes_are_named(model, call, cause):
     with pytest.raises(ValueError, match=cause):
         call(model)
+
+
+@pytest.mark.parametrize("name", ["fit", "score_matrix", "score_pairs", "enroll", "adapted"])
+def test_a_mistyped_keyword_is_an_error_about_that_function(model, name):
+    with pytest.raises(TypeError, match=rf"{name}\(\) got an unexpected keyword argument 'topn'"):
+        getattr(model, name)(X, topn=1)
+
+
+def test_every_parameter_is_named_and_described():
+    methods = inspect.getmembers(MixturePlda, inspect.isroutine)
+    public = [f for name, f in methods if name[0] != "_" and f.__module__ == MixturePlda.__module__]
+    for function in {MixturePlda, Utterances.of, *public} - {MixturePlda.set_params}:
+        for name, parameter in inspect.signature(function).parameters.items():
+            assert parameter.kind is not parameter.VAR_KEYWORD
+            assert name == "self" or name in function.__doc__, (function, name)
+
+
+def test_scikit_learn_can_clone_it(model):
+    from sklearn.base import clone
+
+    original = MixturePlda(2, alignment="hard", snr_thresholds=[12.0])
+    assert clone(original).get_params() == original.get_params()
+    copy = clone(model).set_params(n_components=2)
+    assert not hasattr(copy, "means_")
+    assert len(copy.fit(X, SPEAKERS, SNR).means_) == 2
+    assert repr(copy) == "MixturePlda(n_components=2, shrink='none')"
+
+
+def test_an_enrolment_keeps_none_of_the_callers_arrays(model):
+    pairs = np.argwhere(np.ones((320, 320)))
+    labels = np.equal(*SPEAKERS[pairs.T])
+    cohort = {"cohort": X.copy(), "cohort_snr": SNR.copy()}
+    calibration = model.calibrate(X, X, pairs, labels, SNR, SNR, **cohort)
+    expected = model.score_matrix(X, X, SNR, SNR, calibration=calibration, **cohort)
+    x, snr = X.copy(), SNR.copy()
+    enrollment = model.enroll(x, snr, calibration=calibration, **cohort)
+    for array in (x, snr, *cohort.values(), model.means_):
+        array += 1
+    np.testing.assert_allclose(enrollment.score(X, SNR), expected, atol=1e-4)
+
+
+def test_one_vector_is_checked_for_mismatched_preprocessing(model, recwarn):
+    enrollment = model.enroll(X, SNR)
+    for vector, snr in zip(X, SNR, strict=True):
+        enrollment.score(vector, snr)
+    assert not recwarn
+    with pytest.warns(DataWarning, match="far from the training data"):
+        enrollment.score(30 * X[0], SNR[0])
+
+
+def test_the_advice_for_a_missing_snr_works(model):
+    enrollment = model.enroll(X, SNR)
+    with pytest.raises(ValueError, match="missing_snr='prior'"):
+        enrollment.score(X[0])
+    expected = model.score_matrix(X, X[0], SNR, missing_snr="prior")
+    assert_array_equal(enrollment.score(X[0], missing_snr="prior"), expected)
 
 
 def test_lists_and_labels_of_any_kind_are_taken_and_inputs_left_alone(model):

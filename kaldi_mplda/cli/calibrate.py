@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from types import SimpleNamespace
 
-from kaldi_mplda.cli.common import BINARY, SCORING
+from kaldi_mplda.cli.common import BINARY, TRIAL_OPTIONS
 from kaldi_mplda.cli.program import Program, log
-from kaldi_mplda.errors import naming
+from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import display_name
 
@@ -16,16 +16,20 @@ def calibrate(
 ) -> None:
     import numpy as np
 
-    from kaldi_mplda.cli.trial_job import TrialJob
-    from kaldi_mplda.kaldi.calibration_file import save_calibration
+    from kaldi_mplda import MixturePlda, save_calibration
+    from kaldi_mplda.cli.inputs import Sides
     from kaldi_mplda.kaldi.trials import TARGET
 
-    job = TrialJob(options, model, enroll, test, trials, fitting=True)
-    (batch,) = job.trials.batches(math.inf, need_labels=True)
+    mplda, qualities = MixturePlda.load(model), ("snr", "durations")
+    sides = Sides(options, mplda.backend, enroll, test, {"enroll": qualities, "test": qualities})
+    (batch,) = sides.trials(options, trials).batches(math.inf, need_labels=True)
     is_target = np.asarray(batch.labels == TARGET)
-    pairs = np.column_stack(job.rows(batch))
-    with naming(display_name(trials)):
-        bound = job.scorer.calibrate(job.speakers, job.test, pairs, is_target, options.p_target)
+    if is_target.all() or not is_target.any():
+        raise InputError(f"{display_name(trials)}: both target and non-target trials are needed")
+    pairs = np.column_stack(batch.rows())
+    bound = mplda.calibrate(
+        pairs=pairs, is_target=is_target, p_target=options.p_target, **sides.arguments
+    )
     save_calibration(bound, output, options.binary)
     used = [
         f"{side} {name}" for side in ("enroll", "test") for name in bound.calibration.needs(side)
@@ -48,7 +52,7 @@ valid only for this model and these scoring options. Use speakers that did not t
     "ivector-mplda-calibrate --enroll-utt2snr=ark:enroll/utt2snr --test-utt2snr=ark:test/utt2snr "
     "mplda ark:enroll/ivector.ark ark:test/ivector.ark trials calibration",
     (
-        *SCORING,
+        *TRIAL_OPTIONS,
         replace(BINARY, default=False),
         Option("p-target", 0.5, "The prior at which the fit is best", minimum=1e-6, maximum=0.999),
     ),

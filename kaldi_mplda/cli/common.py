@@ -1,64 +1,67 @@
 """Options that several commands share."""
 
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
 from kaldi_mplda.errors import naming
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.text import number_list
+from kaldi_mplda.settings import SCORING, Setting, option_name
+
+# For each column of `Utterances`: the table that holds it, and what that says.
+TABLES = {
+    "snr": ("utt2snr", "SNR in dB, from compute-snr"),
+    "durations": ("utt2dur", "duration in seconds"),
+    "originals": ("utt2uniq", "original, if it is a noisy copy"),
+    "posteriors": ("posteriors", "K component weights, in place of SNR"),
+}
+
+
+def table_options(side: str, *columns: str) -> list[Option]:
+    """--utt2snr and its kin. `side` is "", or a prefix such as "test-"."""
+    whose = f"Rspecifier of each {side.replace('-', ' ')}utterance's"
+    return [
+        Option(side + TABLES[c][0], str, f"{whose} {TABLES[c][1]}", advanced=c == "posteriors")
+        for c in columns
+    ]
+
+
+def setting_options(settings: dict[str, Setting], *names: str) -> list[Option]:
+    """The options for these settings, or for all."""
+    return [_option(option_name(name), settings[name]) for name in names or settings]
+
+
+def setting_values(options: SimpleNamespace, names: Iterable[str]) -> dict[str, Any]:
+    """The keyword arguments that a command's options give to those of `names` that it has."""
+    given = {name: vars(options).get(option_name(name).replace("-", "_")) for name in names}
+    if text := given.get("snr_thresholds"):
+        with naming("--snr-thresholds"):
+            given["snr_thresholds"] = number_list(text)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _option(name: str, setting: Setting) -> Option:
+    kind = str if setting.kind is list else setting.kind
+    default = kind if setting.default is None else setting.default
+    return Option(
+        name, default, setting.help, setting.choices, setting.low, setting.high, setting.advanced
+    )
+
 
 BINARY = Option("binary", True, "Write the output in binary")
-MISSING_SNR = Option(
-    "missing-snr",
-    "fail",
-    "An utterance with no SNR: fail, or prior (its vector alone picks its component)",
-    choices=("fail", "prior"),
-)
 MEAN = Option("mean", str, "Centre on the vector in this file in place of the stored mean")
-UTT2SNR = Option("utt2snr", str, "Rspecifier of each utterance's SNR in dB, from compute-snr")
-POSTERIORS = Option("posteriors", str, "Rspecifier of K weights an utterance, in place of SNR")
-THRESHOLDS = Option("snr-thresholds", str, "For the hard decision: K-1 limits in dB, such as 12,25")
-TOP_N = Option(
-    "top-n", int, "Components kept per utterance; 1 is fastest, unset is exact", minimum=1
-)
-KALDI_NORMALISATION = (
-    Option("normalize-length", True, "For Kaldi's <Plda> only: as in ivector-plda-scoring"),
-    Option("simple-length-normalization", False, "For Kaldi's <Plda> only: scale to sqrt(dim)"),
-)
-
-SCORING = (
-    Option("enroll-utt2snr", str, "Rspecifier of the SNR of each enrolment vector"),
-    Option("test-utt2snr", str, "Rspecifier of the SNR of each test vector"),
-    Option("enroll-posteriors", str, "Rspecifier of enrolment weights, if trained on posteriors"),
-    Option("test-posteriors", str, "Rspecifier of test weights, if trained on posteriors"),
-    Option("enroll-utt2dur", str, "Rspecifier of enrolment durations, for calibration"),
-    Option("test-utt2dur", str, "Rspecifier of test durations, for calibration"),
+(MISSING_SNR,) = setting_options(SCORING, "missing_snr")
+TRIAL_OPTIONS = (
+    *table_options("enroll-", *TABLES),
+    *table_options("test-", "snr", "durations", "posteriors"),
+    *table_options("cohort-", "snr", "posteriors"),
+    *setting_options(SCORING),
     Option("enroll-spk2utt", str, "Rspecifier of the utterances of the speakers that trials name"),
-    Option("enroll-utt2uniq", str, "Rspecifier of the original of each noisy enrolment copy"),
     Option("num-utts", str, "Rspecifier of how many vectors each enrolment vector is the mean of"),
-    Option(
-        "missing-trials",
-        "fail",
-        "A trial whose key has no vector: fail, or skip",
-        choices=("fail", "skip"),
-    ),
     Option("cohort", str, "Rspecifier of vectors for adaptive score normalisation"),
-    Option("cohort-utt2snr", str, "Rspecifier of the SNR of each cohort vector"),
-    Option("cohort-posteriors", str, "Rspecifier of cohort weights, if trained on posteriors"),
-    Option("cohort-top", 100, "Highest cohort scores that normalise each side", minimum=2),
-    Option("cohort-size", 5000, "A larger cohort is sampled down to this", minimum=2),
     Option(
-        "cohort-weight",
-        float,
-        "How far to normalise; unset, 1, or 0.5 if the model has a crowding scale",
-        minimum=0,
-        maximum=1,
+        "missing-trials", "fail", "A trial whose key has no vector: fail, or skip", ("fail", "skip")
     ),
     MEAN,
-    MISSING_SNR,
-    THRESHOLDS,
-    TOP_N,
-    *KALDI_NORMALISATION,
 )
-
-
-def thresholds(text: str | None) -> list[float] | None:
-    with naming("--snr-thresholds"):
-        return None if text is None else number_list(text)

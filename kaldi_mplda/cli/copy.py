@@ -1,6 +1,5 @@
 """ivector-mplda-copy"""
 
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -11,29 +10,27 @@ from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import display_name, write_files
 
 if TYPE_CHECKING:
-    from kaldi_mplda.model.system import System
+    from kaldi_mplda.model.kaldi_plda import KaldiExport
 
 
 def copy(options: SimpleNamespace, source: str, target: str) -> None:
-    from kaldi_mplda.kaldi.model_file import model_bytes, read_model
+    from kaldi_mplda import MixturePlda
+    from kaldi_mplda.kaldi.model_file import model_bytes
 
-    system = read_model(source)
-    if options.smoothing:
-        system = replace(system, mixture=system.mixture.smoothed(options.smoothing))
+    model = MixturePlda.load(source)
+    model = model.smoothed(options.smoothing) if options.smoothing else model
     if options.export_mean or options.export_transform or options.export_second_transform:
         with naming(display_name(source)):
-            files = _exported(system, options, target)
+            files = _exported(model.to_kaldi(), options, target)
     else:
-        files = {target: model_bytes(system, options.binary)}
+        files = {target: model_bytes(model.backend, options.binary)}
     write_files(files)
     log.info("Wrote %s.", ", ".join(files))
 
 
-def _exported(system: "System", options: SimpleNamespace, target: str) -> dict[str, bytes]:
+def _exported(parts: "KaldiExport", options: SimpleNamespace, target: str) -> dict[str, bytes]:
     from kaldi_mplda.kaldi.model_file import array_bytes, plda_bytes
-    from kaldi_mplda.model.kaldi_plda import export
 
-    parts = export(system)
     files = {target: plda_bytes(parts.plda, options.binary)}
     for name in ("mean", "transform", "second_transform"):
         path, values = getattr(options, f"export_{name}"), getattr(parts, name)

@@ -3,36 +3,36 @@
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from kaldi_mplda.cli.common import UTT2SNR
+from kaldi_mplda.cli.common import table_options
 from kaldi_mplda.cli.program import Program
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import write_files
 
 if TYPE_CHECKING:
-    from kaldi_mplda.model.system import System
+    from kaldi_mplda.model.backend import Backend
 
 
 def info(options: SimpleNamespace, model: str) -> None:
     from kaldi_mplda.kaldi.model_file import read_model
     from kaldi_mplda.model.summary import summary
 
-    system = read_model(model)
+    backend = read_model(model)
     plotting = options.snr_plot or options.posterior_plot
     if bool(plotting) != bool(options.utt2snr):
         raise InputError("--utt2snr and --snr-plot or --posterior-plot are given together")
-    write_files({**(_plots(system, options) if plotting else {}), "-": summary(system).encode()})
+    write_files({**(_plots(backend, options) if plotting else {}), "-": summary(backend).encode()})
 
 
-def _plots(system: "System", options: SimpleNamespace) -> dict[str, bytes]:
+def _plots(backend: "Backend", options: SimpleNamespace) -> dict[str, bytes]:
     import numpy as np
 
     from kaldi_mplda.kaldi.tables import read_floats, table_name
     from kaldi_mplda.scores import plots
 
-    if not system.uses_snr:
+    if not backend.uses_snr:
         raise InputError("this model has no use for SNR, so there are no SNR components to draw")
-    snr, gate = np.array(list(read_floats(options.utt2snr).values())), system.gate
+    snr, gate = np.array(list(read_floats(options.utt2snr).values())), backend.gate
     if not len(snr):
         raise InputError(f"{table_name(options.utt2snr)}: the table is empty")
     figures = {}
@@ -54,7 +54,7 @@ components, and the sorted posteriors of pairs of components.
     "<mplda>",
     "ivector-mplda-info --utt2snr=ark:test/utt2snr --snr-plot=snr.png mplda",
     (
-        UTT2SNR,
+        *table_options("", "snr"),
         Option("snr-plot", str, "Draw the SNR histogram in this .png, .pdf or .svg file"),
         Option("posterior-plot", str, "Draw the sorted pair posteriors in this file"),
     ),

@@ -1,102 +1,120 @@
-"""Read the side tables that a command's options name, for the vectors that it has read."""
+"""Read the files that a command's options name, into the arguments of `MixturePlda`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
 from types import SimpleNamespace
+from typing import Any
 
-import numpy as np
+from kaldi_mplda.cli.common import TABLES, setting_values
+from kaldi_mplda.errors import InputError, naming
+from kaldi_mplda.inference.binding import BoundCalibration
+from kaldi_mplda.kaldi.calibration_file import load_calibration
+from kaldi_mplda.kaldi.joins import Grouping, join_tables, read_usable_vectors
+from kaldi_mplda.kaldi.trial_rows import Keys, TrialRows
+from kaldi_mplda.kaldi.vectors import read_vector
+from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.settings import SCORING
 
-from kaldi_mplda.arrays import Floats, Ints, is_every_row
-from kaldi_mplda.errors import InputError, warn
-from kaldi_mplda.kaldi import joins
-from kaldi_mplda.kaldi.vectors import VectorTable, read_vector
-from kaldi_mplda.model.system import System
-from kaldi_mplda.model.utterances import Utterances
+
+def given_tables(options: SimpleNamespace, side: str, columns: Collection[str]) -> dict[str, str]:
+    """The rspecifiers of those `columns` that were given. Other tables are not even opened."""
+    given = {c: vars(options).get((side + TABLES[c][0]).replace("-", "_")) for c in columns}
+    return {column: rspecifier for column, rspecifier in given.items() if rspecifier}
 
 
-@dataclass(frozen=True)
-class SideTables:
-    """The rspecifiers of --utt2snr and its kin, all with one prefix such as "test-"."""
-
-    prefix: str
-    missing_snr: str
-    utt2snr: str | None
-    posteriors: str | None
-    utt2dur: str | None = None
-    utt2uniq: str | None = None
-    num_utts: str | None = None
-
-    @classmethod
-    def named_by(
-        cls, options: SimpleNamespace, prefix: str, system: System, calibrated: bool = False
-    ) -> "SideTables":
-        """The tables that this model needs. Any others are ignored, and not even opened."""
-
-        def given(name: str, wanted: bool) -> str | None:
-            return getattr(options, prefix.replace("-", "_") + name, None) if wanted else None
-
-        tables = cls(
-            prefix,
-            options.missing_snr,
-            given("utt2snr", system.uses_snr or calibrated),
-            given("posteriors", system.uses_posteriors),
-            given("utt2dur", calibrated),
-            given("utt2uniq", True),
-            options.num_utts if prefix == "enroll-" else None,
+def model_tables(
+    options: SimpleNamespace, side: str, backend: Backend, also: Collection[str] = ()
+) -> dict[str, str]:
+    """The tables that this model has a use for, and those of the columns `also`."""
+    needed = ["snr"] * backend.uses_snr + ["posteriors"] * backend.uses_posteriors
+    tables = given_tables(options, side, {"originals", *needed, *also})
+    if backend.uses_snr and "snr" not in tables and options.missing_snr == "fail":
+        raise InputError(
+            f"this model needs SNRs: give --{side}utt2snr=ark:FILE (compute-snr writes it), "
+            "or --missing-snr=prior to let the vectors alone decide"
         )
-        if system.uses_snr and not tables.utt2snr and options.missing_snr == "fail":
+    if backend.uses_posteriors and "posteriors" not in tables:
+        raise InputError(f"this model was trained on posteriors: give --{side}posteriors")
+    return tables
+
+
+def scoring_arguments(options: SimpleNamespace, backend: Backend) -> dict[str, Any]:
+    """The command's scoring settings, and its --mean."""
+    arguments = setting_values(options, SCORING)
+    if options.mean:
+        arguments["mean"] = read_vector(options.mean)
+        backend.check_dimension(len(arguments["mean"]), f"the mean in {options.mean}")
+    return arguments
+
+
+def read_calibration(
+    options: SimpleNamespace,
+) -> tuple[BoundCalibration | None, dict[str, Collection[str]]]:
+    """--calibration, and the columns that it needs of each side."""
+    if not options.calibration:
+        return None, {}
+    bound, columns = load_calibration(options.calibration), dict[str, Collection[str]]()
+    for side in ("enroll", "test"):
+        columns[side] = [
+            name + "s" * (name == "duration") for name in bound.calibration.needs(side)
+        ]
+        for column in set(columns[side]) - given_tables(options, f"{side}-", columns[side]).keys():
             raise InputError(
-                f"this model needs SNRs: give --{prefix}utt2snr=ark:FILE (compute-snr writes it), "
-                "or --missing-snr=prior to let the vectors alone decide"
+                f"{options.calibration}: the calibration was fitted with "
+                f"--{side}-{TABLES[column][0]}, so scoring needs that option too"
             )
-        if system.uses_posteriors and not tables.posteriors:
-            raise InputError(f"this model was trained on posteriors: give --{prefix}posteriors")
-        return tables
+    return bound, columns
 
-    def read(self, vectors: VectorTable, rows: Ints | None = None) -> "Keyed":
-        """Join the tables to these rows of `vectors`, or to all."""
-        keys, values = vectors.keys, vectors.values
-        if rows is not None and not is_every_row(rows, len(keys)):
-            keys, values = [keys[row] for row in rows.tolist()], values[rows]
-        utterances = Utterances(
-            values,
-            joins.join_snr(self.utt2snr, keys) if self.utt2snr else None,
-            joins.join_posteriors(self.posteriors, keys) if self.posteriors else None,
-            joins.join_durations(self.utt2dur, keys) if self.utt2dur else None,
-            joins.join_counts(self.num_utts, keys) if self.num_utts else None,
-            joins.join_originals(self.utt2uniq, keys) if self.utt2uniq else None,
+
+class Sides:
+    """The enrolment, test and cohort tables of a command that scores.
+
+    `arguments` are those of the scoring methods. `qualities` names, for "enroll" and "test", the
+    columns that a calibration uses.
+    """
+
+    def __init__(
+        self,
+        options: SimpleNamespace,
+        backend: Backend,
+        enroll: str,
+        test: str,
+        qualities: dict[str, Collection[str]],
+    ) -> None:
+        if options.enroll_spk2utt and options.num_utts:
+            raise InputError("give --enroll-spk2utt (utterances) or --num-utts (means), not both")
+        if options.cohort_utt2snr and not options.cohort:
+            raise InputError("--cohort-utt2snr was given without --cohort")
+        enroll_tables, test_tables = (
+            model_tables(options, f"{side}-", backend, qualities.get(side, ()))
+            for side in ("enroll", "test")
         )
-        keyed = Keyed(utterances, keys, self)
-        if self.missing_snr == "prior" and (problem := keyed.missing_snr(slice(None))):
-            warn(f"{problem}; their vectors alone decide")
-        return keyed
+        enroll_tables |= {"counts": options.num_utts} if options.num_utts else {}
+        # Recipes often name one table twice. It is read once, and prepared once if it can be.
+        names = list(dict.fromkeys(filter(None, [enroll, test, options.cohort])))
+        vectors = dict(zip(names, parallel_map(read_usable_vectors, names), strict=True))
+        for table in vectors.values():
+            with naming(table.name):
+                backend.check_dimension(table.values.shape[1])
 
+        self.arguments = arguments = scoring_arguments(options, backend)
+        self.enrolled, self.tested = (
+            Keys(vectors[n].name, vectors[n].keys) for n in (enroll, test)
+        )
+        arguments["enroll"] = arguments["test"] = join_tables(vectors[test], test_tables)
+        if options.enroll_spk2utt:
+            speakers = Grouping(options.enroll_spk2utt, vectors[enroll])
+            arguments["enroll"] = join_tables(
+                vectors[enroll], enroll_tables, speakers.rows, speakers
+            )
+            arguments["enroll_speakers"] = speakers.labels
+            self.enrolled = Keys(speakers.name, speakers.names)
+        elif (enroll, enroll_tables) != (test, test_tables):
+            arguments["enroll"] = join_tables(vectors[enroll], enroll_tables)
+        if options.cohort:
+            tables = model_tables(options, "cohort-", backend)
+            arguments["cohort"] = join_tables(vectors[options.cohort], tables)
 
-@dataclass(frozen=True)
-class Keyed:
-    utterances: Utterances
-    keys: Sequence[str]
-    tables: SideTables
-
-    def missing_snr(self, rows: Ints | slice) -> str | None:
-        snr = self.utterances.snr
-        if snr is None or not self.tables.utt2snr or not np.isnan(snr).any():
-            return None
-        lacking = np.zeros(len(snr), bool)
-        lacking[rows] = np.isnan(snr[rows])
-        missing = [self.keys[row] for row in np.flatnonzero(lacking).tolist()]
-        return joins.lacks(self.tables.utt2snr, "SNR", missing, self.keys) if missing else None
-
-    def require_snr(self, rows: Ints | slice = slice(None)) -> Utterances:
-        """Fail, unless told not to, if one of the rows that are really used has no SNR."""
-        if self.tables.missing_snr == "fail" and (problem := self.missing_snr(rows)):
-            raise InputError(f"{problem}; --missing-snr=prior would let their vectors decide")
-        return self.utterances
-
-
-def read_mean(options: SimpleNamespace, system: System) -> Floats | None:
-    if not options.mean:
-        return None
-    mean = read_vector(options.mean)
-    system.check_dimension(len(mean), f"the mean in {options.mean}")
-    return mean
+    def trials(self, options: SimpleNamespace, rxfilename: str) -> TrialRows:
+        skip = options.missing_trials == "skip"
+        return TrialRows(rxfilename, self.enrolled, self.tested, skip_missing=skip)

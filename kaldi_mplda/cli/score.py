@@ -1,9 +1,11 @@
 """ivector-mplda-score"""
 
+import warnings
 from types import SimpleNamespace
 
-from kaldi_mplda.cli.common import SCORING
+from kaldi_mplda.cli.common import TRIAL_OPTIONS
 from kaldi_mplda.cli.program import Program, log
+from kaldi_mplda.errors import DataWarning
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import open_output
 from kaldi_mplda.progress import progress
@@ -16,15 +18,28 @@ _BATCH_TRIALS_PER_VECTOR = 8
 def score(
     options: SimpleNamespace, model: str, enroll: str, test: str, trials: str, output: str
 ) -> None:
-    from kaldi_mplda.cli.trial_job import TrialJob
+    import numpy as np
 
+    from kaldi_mplda import MixturePlda
+    from kaldi_mplda.cli.inputs import Sides, read_calibration
+
+    warnings.simplefilter("default", DataWarning)  # once, not for each batch
     with open_output(output) as stream:
-        job = TrialJob(options, model, enroll, test, trials)
-        size = max(_BATCH_TRIALS, _BATCH_TRIALS_PER_VECTOR * (len(job.speakers) + len(job.test)))
-        for batch in progress(job.trials.batches(size), "Batches of trials"):
-            batch.write(stream, job.scorer.pairs(job.speakers, job.test, *job.rows(batch)))
-    missing = job.trials.n_missing
-    log.info("Processed %d trials, %d had errors.", job.trials.n_read - missing, missing)
+        mplda, (calibration, qualities) = MixturePlda.load(model), read_calibration(options)
+        sides = Sides(options, mplda.backend, enroll, test, qualities)
+        listed, n_vectors = (
+            sides.trials(options, trials),
+            len(sides.enrolled.keys) + len(sides.tested.keys),
+        )
+        size = max(_BATCH_TRIALS, _BATCH_TRIALS_PER_VECTOR * n_vectors)
+        for batch in progress(listed.batches(size), "Batches of trials"):
+            pairs = np.array(batch.rows()).T
+            batch.write(
+                stream, mplda.score_pairs(pairs=pairs, calibration=calibration, **sides.arguments)
+            )
+    log.info(
+        "Processed %d trials, %d had errors.", listed.n_read - listed.n_missing, listed.n_missing
+    )
 
 
 PROGRAM = Program(
@@ -38,7 +53,7 @@ them, or VoxCeleb's '1 enrol test'.
     "<scores-wxfilename>",
     "ivector-mplda-score --enroll-utt2snr=ark:enroll/utt2snr --test-utt2snr=ark:test/utt2snr "
     "mplda ark:enroll/ivector.ark ark:test/ivector.ark trials scores",
-    (*SCORING, Option("calibration", str, "File from ivector-mplda-calibrate, to apply")),
+    (*TRIAL_OPTIONS, Option("calibration", str, "File from ivector-mplda-calibrate, to apply")),
     score,
 )
 main = PROGRAM.main

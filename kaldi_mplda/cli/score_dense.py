@@ -2,48 +2,34 @@
 
 from types import SimpleNamespace
 
-from kaldi_mplda.cli.common import (
-    KALDI_NORMALISATION,
-    MEAN,
-    MISSING_SNR,
-    POSTERIORS,
-    TOP_N,
-    UTT2SNR,
-)
+from kaldi_mplda.cli.common import MEAN, setting_options, table_options
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import naming
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.parallel import parallel_imap
 from kaldi_mplda.progress import progress
+from kaldi_mplda.settings import SCORING, ScoringSettings
 
 
 def score_dense(
     options: SimpleNamespace, model: str, reco2utt: str, rspecifier: str, wspecifier: str
 ) -> None:
     from kaldi_mplda.arrays import Floats
-    from kaldi_mplda.cli.inputs import SideTables, read_mean
-    from kaldi_mplda.kaldi.joins import Grouping
+    from kaldi_mplda.cli.inputs import model_tables, scoring_arguments
+    from kaldi_mplda.inference.scorer import Scorer
+    from kaldi_mplda.kaldi.joins import Grouping, join_tables, read_usable_vectors
     from kaldi_mplda.kaldi.model_file import read_model
-    from kaldi_mplda.kaldi.vectors import read_vectors
     from kaldi_mplda.kaldi.writers import open_table
-    from kaldi_mplda.model.utterances import Speakers
-    from kaldi_mplda.scorer import Scorer, ScoringOptions
+    from kaldi_mplda.utterances import Speakers
 
     with open_table(wspecifier) as table:
-        system = read_model(model)
-        tables = SideTables.named_by(options, "", system)
-        scoring = ScoringOptions(
-            top_n=options.top_n,
-            missing_snr=options.missing_snr,
-            mean=read_mean(options, system),
-            normalize_length=options.normalize_length,
-            simple_length_normalization=options.simple_length_normalization,
-        )
-        scorer = Scorer(system, scoring)
-        vectors = read_vectors(rspecifier)
+        backend = read_model(model)
+        tables = model_tables(options, "", backend)
+        scorer = Scorer(backend, ScoringSettings(**scoring_arguments(options, backend)))
+        vectors = read_usable_vectors(rspecifier)
         # The rows of a matrix are known by their place alone, so none may be skipped.
         grouping = Grouping(reco2utt, vectors, complete=True)
-        segments = scorer.check(tables.read(vectors, grouping.rows).require_snr(), vectors.name)
+        segments = scorer.check(join_tables(vectors, tables, grouping.rows), "segments")
 
         def one(recording: tuple[str, Speakers]) -> Floats:
             with naming(f"{grouping.name}: key {recording[0]!r}"):
@@ -73,7 +59,11 @@ with rows in the order of reco2utt, as agglomerative-cluster expects.
             minimum=0,
             maximum=1,
         ),
-        *(*KALDI_NORMALISATION, MEAN, MISSING_SNR, POSTERIORS, TOP_N, UTT2SNR),
+        MEAN,
+        *table_options("", "snr", "posteriors"),
+        *setting_options(
+            SCORING, "top_n", "missing_snr", "normalize_length", "simple_length_normalization"
+        ),
     ),
     score_dense,
 )

@@ -1,10 +1,12 @@
 """What our model and calibration files share: a token, a format version, and checked arrays."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from kaldi_mplda import __version__
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.errors import InputError, naming
+from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.objects import Reader, Writer
 from kaldi_mplda.kaldi.streams import display_name, read_bytes
 from kaldi_mplda.kaldi.text import without_mark
@@ -37,6 +39,12 @@ def read_version(reader: Reader, newest: int) -> int:
             f"versions up to {newest}; a newer kaldi_mplda is needed"
         )
     return version
+
+
+def read_choice(reader: Reader, token: str, choices: Collection[str]) -> str:
+    if (value := reader.field(token).token()) not in choices:
+        raise InputError(f"{token} is {quoted(value)}, not one of {', '.join(choices)}")
+    return value
 
 
 def read_array(reader: Reader, token: str, *shape: int | None) -> Floats:

@@ -1,14 +1,14 @@
-"""Line up side tables (utt2snr, spk2utt, ...) with the rows of a table of vectors."""
+"""Line up side tables (utt2snr, spk2utt, ...) with the keys of a table of vectors."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, repeat
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints
-from kaldi_mplda.errors import InputError, examples, quoted, warn
+from kaldi_mplda.arrays import Ints, is_every_row
+from kaldi_mplda.errors import InputError, examples, missing_keys, naming, quoted, warn
 from kaldi_mplda.kaldi.tables import (
     read_counts,
     read_floats,
@@ -17,9 +17,24 @@ from kaldi_mplda.kaldi.tables import (
     table_name,
 )
 from kaldi_mplda.kaldi.vectors import VectorTable, read_vectors
-from kaldi_mplda.limits import MAX_SNR_DB
+from kaldi_mplda.utterances import Utterances, zero_rows
 
-Value = TypeVar("Value")
+
+def read_usable_vectors(rspecifier: str) -> VectorTable:
+    """Read a table without its all-zero vectors, which then count as missing."""
+    table = read_vectors(rspecifier)
+    if not len(zeros := zero_rows(table.values)):
+        return table
+    keys = examples([table.keys[row] for row in zeros[:4]])
+    problem = (
+        f"{table.name}: {len(zeros)} vectors are all zeros, as from a failed extractor ({keys})"
+    )
+    if len(zeros) == len(table.keys):
+        raise InputError(f"{problem}, and there are no others")
+    warn(f"{problem}; they count as missing")
+    kept = np.delete(np.arange(len(table.keys)), zeros)
+    name = f"{table.name} (without its all-zero vectors)"
+    return VectorTable(name, [table.keys[row] for row in kept.tolist()], table.values[kept])
 
 
 class Grouping:
@@ -51,82 +66,93 @@ class Grouping:
                     twice = Counter(members).most_common(1)[0][0]
                     raise InputError(f"{self.name}: {quoted(name)} lists {quoted(twice)} twice")
 
-    def check_disjoint(self) -> None:
+    @property
+    def labels(self) -> Ints:
+        """The number of the group that each of `rows` is in."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def in_table_order(self) -> tuple[Ints, Ints]:
+        """The rows in the table's order, so that they need no copy, and each one's speaker.
+
+        Speakers are numbered in sorted order, as labels are in Python.
+        """
         if (uses := np.bincount(self.rows)).max() > 1:
             key = self._vectors.keys[np.argmax(uses)]
             raise InputError(f"{self.name}: utterance {quoted(key)} belongs to several speakers")
+        order, numbers = np.argsort(self.rows), np.argsort(np.argsort(self.names))
+        return self.rows[order], numbers[self.labels[order]]
 
     def _report_missing(
         self, lists: dict[str, list[str]], missing: list[str], vectors: VectorTable, fatal: bool
     ) -> None:
-        total = sum(map(len, lists.values()))
-        if total == len(lists) and sum(key in vectors.rows for key in lists) > total - len(missing):
+        total, sizes = sum(map(len, lists.values())), set(map(len, lists.values()))
+        if sum(key in vectors.rows for key in lists) > total - len(missing) and max(sizes) <= 4:
+            kind = (
+                "utt2spk" if sizes == {1} else "segments" if min(sizes) >= 3 else "the wrong table"
+            )
             raise InputError(
-                f"{self.name}: its keys are utterances, so it looks like utt2spk; "
-                "spk2utt is needed, with a speaker and then its utterances on each line"
+                f"{self.name}: its keys are utterances, so it looks like {kind}; spk2utt or "
+                "reco2utt is needed: a speaker or recording, then its utterances, on each line"
             )
         problem = (
             f"{self.name}: {len(missing)} of {total} utterances have no vector "
-            f"in {vectors.name} ({examples(missing)})"
+            f"in {vectors.name}: {missing_keys(missing, vectors.keys)}"
         )
         if fatal:
             raise InputError(problem)
         warn(f"{problem}; they are skipped")
 
 
-def join_snr(rspecifier: str, keys: Sequence[str]) -> Floats:
-    """The SNR of each key, or NaN if it has none."""
-    snr = np.fromiter(map(read_floats(rspecifier).get, keys, repeat(np.nan)), float, len(keys))
-    if len(rows := np.flatnonzero(np.abs(snr) > MAX_SNR_DB)):
-        key, value = quoted(keys[rows[0]]), snr[rows[0]]
-        raise InputError(f"{table_name(rspecifier)}: key {key}: {value:g} is no SNR in dB")
-    return snr
+def join_tables(
+    vectors: VectorTable,
+    tables: Mapping[str, str],
+    rows: Ints | None = None,
+    speakers: Grouping | None = None,
+) -> Utterances:
+    """These `rows` of `vectors`, or all. `tables` has an rspecifier for some of the columns."""
+    keys, values = vectors.keys, vectors.values
+    if rows is not None and not is_every_row(rows, len(keys)):
+        keys, values = [keys[row] for row in rows.tolist()], values[rows]
+    files = {"vectors": vectors.name} | {name: table_name(table) for name, table in tables.items()}
+    files |= {"speakers": speakers.name} if speakers else {}
+    columns = {name: _column(name, table, keys, speakers) for name, table in tables.items()}
+    return Utterances(values, keys=np.array(keys, object), files=files).with_columns(**columns)
 
 
-def join_durations(rspecifier: str, keys: Sequence[str]) -> Floats:
-    durations = np.array(_join(rspecifier, read_floats(rspecifier), keys, "duration"))
-    if durations.min() <= 0:
-        key = keys[int(np.argmin(durations))]
-        raise InputError(
-            f"{table_name(rspecifier)}: key {quoted(key)}: a duration must be positive"
-        )
-    return durations
+def _read_posteriors(rspecifier: str) -> Mapping[str, Any]:
+    weights = read_vectors(rspecifier)
+    return dict(zip(weights.keys, weights.values, strict=True))
 
 
-def join_counts(rspecifier: str, keys: Sequence[str]) -> Floats:
-    return np.array(_join(rspecifier, read_counts(rspecifier), keys, "count"), float)
+# For each column of `Utterances`: its reader, and what a missing entry is called.
+_COLUMNS: dict[str, tuple[Callable[[str], Mapping[str, Any]], str]] = {
+    "snr": (read_floats, "SNR"),
+    "durations": (read_floats, "duration"),
+    "counts": (read_counts, "count"),
+    "originals": (read_tokens, "entry"),
+    "posteriors": (_read_posteriors, "posteriors"),
+}
 
 
-def join_originals(rspecifier: str, keys: Sequence[str]) -> Ints:
-    """Number the recordings. As in Kaldi, a key that utt2uniq omits is its own original."""
-    table = read_tokens(rspecifier)
-    if table.keys().isdisjoint(keys):
-        raise InputError(lacks(rspecifier, "entry", keys, keys))
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(name, len(numbers)) for name in map(table.get, keys, keys)])
-
-
-def join_posteriors(rspecifier: str, keys: Sequence[str]) -> Floats:
-    table = read_vectors(rspecifier)
-    weights = table.values[_join(rspecifier, table.rows, keys, "posteriors")].astype(float)
-    totals = weights.sum(axis=1, keepdims=True)
-    if len(rows := np.flatnonzero((weights < 0).any(axis=1) | (totals[:, 0] == 0))):
-        raise InputError(
-            f"{table.name}: key {quoted(keys[rows[0]])}: "
-            "posteriors must not be negative (no logs), nor all zero"
-        )
-    return weights / totals
-
-
-def _join(
-    rspecifier: str, table: Mapping[str, Value], keys: Sequence[str], what: str
-) -> list[Value]:
-    if missing := [key for key in keys if key not in table]:
-        raise InputError(lacks(rspecifier, what, missing, keys))
-    return [table[key] for key in keys]
-
-
-def lacks(rspecifier: str, what: str, missing: Sequence[str], keys: Sequence[str]) -> str:
-    """Say which keys a table has nothing for."""
-    share = f"{len(missing)} of {len(keys)} keys"
-    return f"{table_name(rspecifier)}: no {what} for {share} ({examples(missing)})"
+def _column(name: str, rspecifier: str, keys: Sequence[str], speakers: Grouping | None) -> Any:
+    read, what = _COLUMNS[name]
+    table = read(rspecifier)
+    # An SNR may be missing, and as in Kaldi a key that utt2uniq omits is its own original.
+    optional = name in ("snr", "originals") and any(map(table.__contains__, keys))
+    with naming(table_name(rspecifier)):
+        if not optional and (missing := [key for key in keys if key not in table]):
+            shown = missing_keys(missing, table)
+            raise InputError(f"no {what} for {len(missing)} of {len(keys)} keys: {shown}")
+        if name == "originals" and speakers:
+            originals = set(table.values())
+            if originals >= set(speakers.names) and originals.isdisjoint(keys):
+                raise InputError(
+                    f"it maps utterances to speakers, such as {quoted(speakers.names[0])}, so it "
+                    "looks like utt2spk; utt2uniq maps each noisy copy to its original utterance"
+                )
+    if name == "originals":
+        numbers: dict[str, int] = {}
+        return [
+            numbers.setdefault(original, len(numbers)) for original in map(table.get, keys, keys)
+        ]
+    return list(map(table.get, keys, repeat(np.nan)))

@@ -1,50 +1,70 @@
-"""The model file, ours or Kaldi's `<Plda>`. docs/formats.md gives the layout."""
+"""The model file, ours or Kaldi's `<Plda>`. docs/model-files.md gives the layout."""
 
-from collections.abc import Sequence
+from dataclasses import fields
+from math import prod
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, naming, quoted
-from kaldi_mplda.kaldi.envelope import begin_file, checked, open_file, read_array, read_version
+from kaldi_mplda.kaldi.envelope import (
+    begin_file,
+    checked,
+    open_file,
+    read_array,
+    read_choice,
+    read_version,
+)
 from kaldi_mplda.kaldi.objects import Reader, Writer
-from kaldi_mplda.kaldi.preprocessing_file import read_preprocessing, write_preprocessing
 from kaldi_mplda.kaldi.streams import display_name
 from kaldi_mplda.limits import MAX_FACTORS, check_components, check_dimension
+from kaldi_mplda.model.backend import Backend, checked_thresholds
 from kaldi_mplda.model.gate import Gate
-from kaldi_mplda.model.hard_decision import checked_thresholds
 from kaldi_mplda.model.kaldi_plda import KaldiPlda, as_kaldi
 from kaldi_mplda.model.mixture import Mixture
-from kaldi_mplda.model.system import System
-from kaldi_mplda.recipe import CHOICES
+from kaldi_mplda.model.preprocessing import STEPS, Preprocessing
+from kaldi_mplda.model.step import Step
+from kaldi_mplda.settings import ALIGNMENTS, POOLINGS, as_options, from_options
 
-VERSION = 1
+VERSION = 2
+_KINDS = {kind.name: kind for kind in STEPS}
+# Version 1 always has three steps, which it writes first, and lists the others by these names.
+_VERSION_1_STEPS = {
+    "warp": "power",
+    "local": "local-centring",
+    "bend": "local-whitening",
+    "crowding": "crowding",
+    "second": "lda",
+}
 
 
-def read_model(rxfilename: str) -> System:
+def read_model(rxfilename: str) -> Backend:
     reader, token = open_file(rxfilename)
     with naming(display_name(rxfilename)):
         if token == b"<Plda>":
-            return _read_plda(reader).to_system()
+            return _read_plda(reader).to_backend()
         if token == b"<MixturePlda>":
-            return _read_system(reader)
+            return _read_backend(reader)
         raise InputError(
             f"not a model: it starts with {quoted(token)}, not <MixturePlda> or <Plda>. "
             "Check the order of the arguments"
         )
 
 
-def model_bytes(system: System, binary: bool) -> bytes:
+def model_bytes(backend: Backend, binary: bool) -> bytes:
     """A model that came from Kaldi stays a `<Plda>`."""
-    if system.from_kaldi:
-        return plda_bytes(as_kaldi(system), binary)
-    chain, gate, mixture = system.preprocessing, system.gate, system.mixture
+    if backend.from_kaldi:
+        return plda_bytes(as_kaldi(backend), binary)
+    gate, mixture = backend.gate, backend.mixture
     writer = begin_file("<MixturePlda>", VERSION, binary)
-    writer.field("<Alignment>", system.alignment)
-    writer.field("<Pooling>", system.pooling)
-    writer.field("<TrainedWith>", list(system.recipe))
-    writer.field("<TrainingRanges>", system.ranges)
-    write_preprocessing(writer, chain)
+    writer.field("<Alignment>", backend.alignment)
+    writer.field("<Pooling>", backend.pooling)
+    writer.field("<TrainedWith>", list(as_options(backend.settings)))
+    writer.field("<TrainingRanges>", backend.ranges)
+    writer.field("<Steps>", [step.name for step in backend.preprocessing])
+    for step in backend.preprocessing:
+        for array in fields(step):
+            writer.field(array.metadata["token"], getattr(step, array.name))
     writer.field("<GateWeights>", gate.weights)
     writer.field("<GateMeans>", gate.means)
     writer.field("<GateStds>", gate.stds)
@@ -52,9 +72,9 @@ def model_bytes(system: System, binary: bool) -> bytes:
         writer.field("<Mean>", mixture.means[k])
         writer.field("<Loadings>", mixture.loadings[k])
         writer.field("<Residual>", mixture.residuals[k])
-    if system.thresholds is not None:
-        writer.field("<Thresholds>", system.thresholds)
-        for cohort in system.level_cohorts:
+    if backend.thresholds is not None:
+        writer.field("<Thresholds>", backend.thresholds)
+        for cohort in backend.level_cohorts:
             writer.field("<Cohort>", cohort)
     writer.token("</MixturePlda>")
     return bytes(writer.data)
@@ -87,24 +107,56 @@ def _read_plda(reader: Reader) -> KaldiPlda:
     return KaldiPlda(mean, transform, psi)
 
 
-def _read_system(reader: Reader) -> System:
-    read_version(reader, VERSION)
-    alignment = _choice(reader, "<Alignment>", CHOICES["alignment"])
-    pooling = _choice(reader, "<Pooling>", CHOICES["pooling"])
-    recipe = tuple(reader.field("<TrainedWith>").tokens())
+def _read_backend(reader: Reader) -> Backend:
+    version = read_version(reader, VERSION)
+    alignment = read_choice(reader, "<Alignment>", ALIGNMENTS)
+    pooling = read_choice(reader, "<Pooling>", POOLINGS)
+    settings = from_options(reader.field("<TrainedWith>").tokens())
     ranges = read_array(reader, "<TrainingRanges>", 2, 2)
-    chain = read_preprocessing(reader)
+    steps, dimension = _read_steps(reader, version)
     gate = _read_gate(reader)
-    dimension = len(chain.first if chain.second is None else chain.second)
     mixture = _read_mixture(reader, len(gate.weights), dimension)
     thresholds, cohorts = None, []
     if alignment == "hard":
         thresholds = checked_thresholds(reader.field("<Thresholds>").vector(), len(mixture))
-        cohorts = [read_array(reader, "<Cohort>", None, len(chain.centre)) for _ in gate.weights]
+        cohorts = [read_array(reader, "<Cohort>", None, len(steps.centre)) for _ in gate.weights]
     reader.field("</MixturePlda>")
-    return System(
-        chain, mixture, gate, alignment, pooling, ranges, thresholds, tuple(cohorts), recipe
+    return Backend(
+        steps, mixture, gate, alignment, pooling, ranges, thresholds, tuple(cohorts), settings
     )
+
+
+def _read_steps(reader: Reader, version: int) -> tuple[Preprocessing, int]:
+    """The preprocessing, and the dimension that it ends with."""
+    names, known = reader.field("<Steps>").tokens(), _VERSION_1_STEPS if version == 1 else _KINDS
+    if not set(names) <= set(known) or len(names) > 100:
+        raise InputError(f"<Steps> may name only {', '.join(known)}")
+    if version == 1:
+        listed = [new for old, new in _VERSION_1_STEPS.items() if old in names]
+        names = ["centring", "whitening", "length-normalisation", *listed]
+    if names[:1] != ["centring"]:
+        raise InputError("<Steps> has to start with centring")
+    steps, sizes = list[Step](), dict[str, int]()
+    for name in names:
+        if version == 1 and name == "power":  # it comes before the whitening
+            steps.insert(1, _read_step(reader, name, {"D": len(steps[0].arrays()["centre"])}))
+            continue
+        steps.append(_read_step(reader, name, sizes))
+        with np.errstate(all="ignore"):
+            sizes = {"D": steps[-1](np.ones((1, sizes["D"]))).shape[1]}
+        check_dimension(sizes["D"])
+    return Preprocessing(tuple(steps)), sizes["D"]
+
+
+def _read_step(reader: Reader, name: str, sizes: dict[str, int]) -> Step:
+    """`sizes` has the letters of `stored` that are known so far, and gets the others."""
+    arrays = []
+    for array in fields(_KINDS[name]):
+        words = array.metadata["shape"]
+        shape = [int(w) if w.isdigit() else prod(sizes.get(c, 0) for c in w) or None for w in words]
+        arrays.append(read_array(reader, array.metadata["token"], *shape))
+        sizes.update(zip(words, arrays[-1].shape, strict=True))
+    return _KINDS[name](*arrays)
 
 
 def _read_gate(reader: Reader) -> Gate:
@@ -134,9 +186,3 @@ def _read_mixture(reader: Reader, size: int, dimension: int) -> Mixture:
                 f"the residual of component {k + 1} is not positive definite"
             ) from None
     return Mixture(np.array(means), np.array(loadings), np.array(residuals))
-
-
-def _choice(reader: Reader, token: str, choices: Sequence[str]) -> str:
-    if (value := reader.field(token).token()) not in choices:
-        raise InputError(f"{token} is {quoted(value)}, not one of {', '.join(choices)}")
-    return value

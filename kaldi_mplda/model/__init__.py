@@ -1,1 +1,1 @@
-"""The mathematics of the mixture: arrays in, arrays out."""
+"""What a model holds: preprocessing steps, the gate and the mixture."""

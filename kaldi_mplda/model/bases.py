@@ -18,8 +18,7 @@ from typing import Any
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.model.linalg import diagonalise, gram
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.linalg import diagonalise, gram
 from kaldi_mplda.parallel import parallel_map
 
 
@@ -44,18 +43,18 @@ class Bases:
     """`psi` (K, D) is between- over within-speaker variance, largest first; `axes` (K, D, D) is
     A; `loadings` (K, D, M) is V in y; and `log_dets` (K,) is log|V Vᵀ + Σ|."""
 
-    def __init__(self, mixture: Mixture) -> None:
+    def __init__(self, means: Floats, loadings: Floats, residuals: Floats) -> None:
         def own(k: int) -> tuple[Floats, Floats]:
-            return diagonalise(mixture.residuals[k], gram(mixture.loadings[k]))
+            return diagonalise(residuals[k], gram(loadings[k]))
 
-        psi, axes = zip(*parallel_map(own, range(len(mixture))), strict=True)
-        self.means = mixture.means
-        self.rank = min(mixture.loadings.shape[1:])
+        psi, axes = zip(*parallel_map(own, range(len(means))), strict=True)
+        self.means = means
+        self.rank = min(loadings.shape[1:])
         self.psi = np.array(psi)
         self.psi[:, self.rank :] = 0
         self.axes = np.array(axes) / np.sqrt(1 + self.psi[:, None])
-        self.loadings = np.swapaxes(self.axes, 1, 2) @ mixture.loadings
-        self.log_dets = np.linalg.slogdet(mixture.residuals)[1] + np.log1p(self.psi).sum(axis=1)
+        self.loadings = np.swapaxes(self.axes, 1, 2) @ loadings
+        self.log_dets = np.linalg.slogdet(residuals)[1] + np.log1p(self.psi).sum(axis=1)
         self._canonicals: dict[tuple[int, int], Canonical] = {}
 
     def astype(self, dtype: type[np.floating[Any]]) -> tuple[Floats, Floats]:
@@ -67,14 +66,14 @@ class Bases:
         return self.axes.astype(np.float32), self.means.astype(np.float32)
 
     @cached_property
-    def evidence(self) -> Floats:
-        """(K, D, M): y @ evidence[k] is b_k = V_kᵀ Σ_k⁻¹ (x - m_k)."""
+    def projections(self) -> Floats:
+        """(K, D, M): y @ projections[k] is b_k = V_kᵀ Σ_k⁻¹ (x - m_k)."""
         return self.loadings * (1 + self.psi[:, :, None])
 
     @cached_property
     def gains(self) -> Floats:
         """B_k = V_kᵀ Σ_k⁻¹ V_k, (K, M, M)."""
-        return np.swapaxes(self.loadings, 1, 2) @ self.evidence
+        return np.swapaxes(self.loadings, 1, 2) @ self.projections
 
     def canonical(self, own: int, other: int) -> Canonical:
         """The side of component `own` when the other utterance is in component `other`."""

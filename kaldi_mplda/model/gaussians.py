@@ -4,11 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, blocks, thinned
-from kaldi_mplda.model.linalg import log_normalised, log_sum_exp
-from kaldi_mplda.model.preprocessing import Preprocessing
-
-_CLUSTER_SAMPLE = 10_000
+from kaldi_mplda.arrays import Floats
+from kaldi_mplda.linalg import log_sum_exp
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +41,3 @@ def fit_gaussians(
         variances = np.maximum(mass @ points**2 / weights[:, None] - means**2, floor)
         fit, previous = Gaussians(weights / weights.sum(), means, variances), likelihood
     return fit, likelihood
-
-
-def cluster_posteriors(vectors: Floats, preprocessing: Preprocessing, size: int) -> Floats:
-    """γ (n, K) from the vectors alone, starting from slices along their main direction."""
-    x = preprocessing(thinned(vectors, _CLUSTER_SAMPLE))
-    main = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))[1][:, -1]
-    slices = np.array_split(np.argsort(x @ main), min(size, len(x)))
-    means = np.array([x[rows].mean(axis=0) for rows in slices])
-    floor = 0.01 * x.var(axis=0).mean()
-    variances = np.tile(np.maximum(x.var(axis=0), floor), (len(means), 1))
-    start = Gaussians(np.ones(len(means)) / len(means), means, variances)
-    fit = fit_gaussians(x, np.ones(len(x)) / len(x), start, floor, 1e-3)[0]
-    joints = [fit.log_joint(preprocessing(vectors[rows])) for rows in blocks(len(vectors), 4096)]
-    return np.exp(log_normalised(np.vstack(joints)))

@@ -1,15 +1,17 @@
-"""Kaldi's own PLDA parameters, to and from a one-component system."""
+"""Kaldi's own PLDA parameters, to and from a one-component backend."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError
+from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Power, Whitening
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing
-from kaldi_mplda.model.system import System
+from kaldi_mplda.settings import TrainingSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,17 +22,18 @@ class KaldiPlda:
     transform: Floats
     psi: Floats
 
-    def to_system(self) -> System:
+    def to_backend(self) -> Backend:
         size = len(self.psi)
         mixture = Mixture(np.zeros((1, size)), np.diag(np.sqrt(self.psi))[None], np.eye(size)[None])
         length = np.sqrt((1 + self.psi).sum())
-        return System(
-            Preprocessing(self.mean, self.transform, normalise=False),
+        return Backend(
+            Preprocessing((Centring(self.mean), Whitening(self.transform))),
             mixture,
             Gate.flat(np.ones(1)),
             alignment="snr",
             pooling="posterior",
             ranges=np.array([[0, 0], [length / 2, length * 2]]),
+            settings=TrainingSettings(1),
             from_kaldi=True,
         )
 
@@ -50,39 +53,47 @@ class KaldiExport:
     plda: KaldiPlda
 
 
-def export(system: System) -> KaldiExport:
-    if len(system.mixture) > 1:
+def export(backend: Backend) -> KaldiExport:
+    if len(backend.mixture) > 1:
         raise InputError(
-            f"Kaldi's <Plda> has one component, and this model has {len(system.mixture)}; "
+            f"Kaldi's <Plda> has one component, and this model has {len(backend.mixture)}; "
             "train with --num-components=1"
         )
-    if system.from_kaldi:
+    if backend.from_kaldi:
         raise InputError("the model is a Kaldi <Plda> already, with no mean or transform to export")
-    chain, plda, mean = system.preprocessing, _own_plda(system), system.preprocessing.centre
-    if chain.local or chain.bend or chain.crowding or (chain.warp and chain.warp.power[0] != 1):
+    steps, plda, mean = backend.preprocessing, _own_plda(backend), backend.preprocessing.centre
+    linear = LengthNormalisation, Whitening, Lda
+    if not all(step.only_shifts or isinstance(step, linear) for step in steps):
         raise InputError(
             "Kaldi has no program for this model's preprocessing; "
             "train with --num-components=1, and without --power, --local-* or --crowding"
         )
-    if chain.warp:
-        mean = mean - chain.warp.origin + chain.warp.offset
-    if chain.second is not None and chain.second.shape[0] == chain.second.shape[1]:
-        return KaldiExport(mean, chain.first, None, plda.after(chain.second))
-    return KaldiExport(mean, chain.first, chain.second, plda)
+    if power := steps.find(Power):
+        mean = mean - power.origin + power.offset
+    second = lda.matrix if (lda := steps.find(Lda)) else None
+    if second is not None and second.shape[0] == second.shape[1]:
+        return KaldiExport(mean, transform_of(backend), None, plda.after(second))
+    return KaldiExport(mean, transform_of(backend), second, plda)
 
 
-def as_kaldi(system: System) -> KaldiPlda:
-    """Undo `to_system`, also after the mixture has been smoothed or adapted."""
-    chain, mixture = system.preprocessing, system.mixture
-    psi = np.diagonal(mixture.loadings[0]) ** 2
-    unchanged = KaldiPlda(chain.centre, chain.first, psi).to_system().mixture
-    if all(map(np.array_equal, vars(unchanged).values(), vars(mixture).values())):
-        return KaldiPlda(chain.centre, chain.first, psi)
-    plda = _own_plda(system).after(chain.first)
-    return replace(plda, mean=plda.mean + chain.centre)
+def as_kaldi(backend: Backend) -> KaldiPlda:
+    """Undo `to_backend`, also after the mixture has been smoothed or adapted."""
+    centre, transform, now = backend.preprocessing.centre, transform_of(backend), backend.mixture
+    plain = KaldiPlda(centre, transform, np.diagonal(now.loadings[0]) ** 2)
+    then = plain.to_backend().mixture
+    if all(np.array_equal(getattr(now, f.name), getattr(then, f.name)) for f in fields(Mixture)):
+        return plain
+    plda = _own_plda(backend).after(transform)
+    return replace(plda, mean=plda.mean + centre)
 
 
-def _own_plda(system: System) -> KaldiPlda:
+def transform_of(backend: Backend) -> Floats:
+    whitening = backend.preprocessing.find(Whitening)
+    assert whitening
+    return whitening.matrix
+
+
+def _own_plda(backend: Backend) -> KaldiPlda:
     """The mixture's one component, in the preprocessed space."""
-    psi, axes = system.bases.psi[0], system.bases.axes[0]
-    return KaldiPlda(system.mixture.means[0], (axes * np.sqrt(1 + psi)).T, psi)
+    psi, axes = backend.mixture.bases.psi[0], backend.mixture.bases.axes[0]
+    return KaldiPlda(backend.mixture.means[0], (axes * np.sqrt(1 + psi)).T, psi)

@@ -1,11 +1,13 @@
 """The parameters of the mixture of PLDA."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, group_rows
-from kaldi_mplda.model.linalg import gram, symmetric
+from kaldi_mplda.linalg import gram, symmetric
+from kaldi_mplda.model.bases import Bases
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,10 @@ class Mixture:
 
     def __len__(self) -> int:
         return len(self.means)
+
+    @cached_property
+    def bases(self) -> Bases:
+        return Bases(self.means, self.loadings, self.residuals)
 
     @classmethod
     def side_by_side(cls, parts: list["Mixture"]) -> "Mixture":

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
-from kaldi_mplda.model.linalg import row_dots, spectrum
+from kaldi_mplda.linalg import row_dots, spectrum
 from kaldi_mplda.parallel import parallel_imap
 
 _EXACT_WORK = 5e8  # S M³ up to which every speaker gets an inverse of its own
@@ -30,15 +30,15 @@ class FactorPosterior:
         self.gains = self.basis.T @ gains @ self.basis
         self._diagonals = np.diagonal(self.gains, axis1=1, axis2=2).copy()
 
-    def means(self, counts: Floats, evidence: Floats, tolerance: float = 1e-7) -> Floats:
-        """Solve L_i z_i = b_i. `evidence` is b (n, M); it and z are in `basis`."""
+    def means(self, counts: Floats, linear: Floats, tolerance: float = 1e-7) -> Floats:
+        """Solve L_i z_i = b_i. `linear` is b (n, M); it and z are in `basis`."""
         diagonal = 1 + counts @ self._diagonals
         if len(self.gains) == 1:
-            return evidence / diagonal.astype(evidence.dtype)
+            return linear / diagonal.astype(linear.dtype)
         dtype: Any = np.float32 if tolerance >= 1e-5 else np.float64
         gains, weights = self.gains.astype(dtype), counts.T.astype(dtype)[:, :, None]
         inverse = (1 / diagonal).astype(dtype)
-        z, residual = np.zeros_like(inverse), evidence.astype(dtype)
+        z, residual = np.zeros_like(inverse), linear.astype(dtype)
         direction = residual * inverse
         error = row_dots(residual, direction)
         goal, tiny = error * tolerance**2, np.finfo(dtype).tiny
@@ -54,7 +54,7 @@ class FactorPosterior:
             scaled = residual * inverse
             error, previous = row_dots(residual, scaled), error
             direction = scaled + direction * (error / np.maximum(previous, tiny))[:, None]
-        return z.astype(evidence.dtype)
+        return z.astype(linear.dtype)
 
     def covariance_sums(self, counts: Floats, weights: Floats) -> Floats:
         """Σ_i weights[i, c] L_i⁻¹ for each column c, (C, M, M), in `basis`."""

@@ -21,8 +21,8 @@ from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError, warn
-from kaldi_mplda.scores.calibration_fit import Regression, floored
 from kaldi_mplda.scores.metrics import Cost, check_pairs, check_trials, per_trial
+from kaldi_mplda.scores.regression import Regression, floored
 
 N_FEATURES = 5  # 1, noise share, its square, "SNR unknown", log duration
 # The penalty on the quality terms fades with more speakers, not with more trials of the same ones.

@@ -88,6 +88,20 @@ def test_vectors_that_do_not_fit_the_model(sh, refused, name):
     assert re.search(r"WARNING.*SNRs lie far.* to .* against .* to ", log)
 
 
+@pytest.mark.parametrize("name", READERS)
+def test_a_vector_of_zeros_is_missing(sh, refused, corpus, name):
+    rewrite("zero", lambda v: 0 * v)
+    command = READERS[name].format(vectors="{}", snr="ark:test/utt2snr")
+    if name in ("score", "calibrate", "dense"):
+        refused(command.format("ark:zero"), KEY, "all-zero", "=skip" * (name != "dense"))
+        command = command.replace(" ", " --missing-trials=skip ", 1)
+    if name != "dense":
+        assert re.search(f"WARNING.*all zeros.*{KEY}", sh(command.format("ark:zero")).stderr)
+        result = (corpus / "out").read_bytes()
+        sh(f"sed /{KEY}/d test/ivector.scp > rest; " + command.format("scp:rest"))
+        assert (corpus / "out").read_bytes() == result
+
+
 def test_clean_input_gives_no_warning(sh):
     assert (
         "WARNING" not in sh(f"ivector-mplda-train {TRAIN} m; {SCORE} m {TABLES} trials out").stderr
@@ -117,7 +131,7 @@ def test_an_snr_is_needed_only_for_vectors_that_trials_use(sh):
 @pytest.mark.parametrize(
     ("prepare", "command", "words"),
     [
-        ("", f"ivector-mplda-train {DATA} out", ["--utt2snr", "required"]),
+        ("", f"ivector-mplda-train {DATA} out", ["--utt2snr", "required", "choose --alignment=vector"]),
         ("", f"ivector-mplda-score mplda {TABLES} trials out", ["--enroll-utt2snr", "=prior"]),
         ("", f"{SCORE} mplda enroll/ivector.ark ark:test/ivector.ark trials out", ["lacks 'ark:'"]),
         ("", f"{SCORE} mplda {TABLES} ark:trials out", ["drop 'ark:'"]),
@@ -151,11 +165,16 @@ def test_an_snr_is_needed_only_for_vectors_that_trials_use(sh):
         ("sed -i '2,$d' train/spk2utt", f"ivector-mplda-train {TRAIN} out", ["1 speakers and 9 vectors"]),
         ("cut -d' ' -f1,2 train/spk2utt > s; mv s train/spk2utt", f"ivector-mplda-train {TRAIN} out", ["80 speakers and 80 vectors"]),
         ("sed -i '1s/$/ ghost/' test/spk2utt", READERS["dense"].format(vectors="ark:test/ivector.ark", snr="ark:test/utt2snr"), ["ghost", "no vector"]),
+        ("awk '{print $1, $2, 0, 1.5}' test/utt2spk > test/spk2utt", READERS["dense"].format(vectors="ark:test/ivector.ark", snr="ark:test/utt2snr"), ["looks like segments", "reco2utt"]),
+        ("", f"ivector-mplda-train --utt2uniq=ark:train/utt2spk {TRAIN} out", ["train/utt2spk", "looks like utt2spk"]),
+        ("", f"{SCORE} --enroll-spk2utt=ark:enroll/spk2utt --enroll-utt2uniq=ark:enroll/utt2spk mplda {TABLES} trials_multi out", ["looks like utt2spk"]),
+        ("sed -i 's/^/x-/' test/utt2snr", f"{SCORE} mplda {TABLES} trials out", ["no SNR", "keys such as 'x-spk"]),
+        ("sed -i 's/ spk/ x-spk/g' train/spk2utt", f"ivector-mplda-train {TRAIN} out", ["'x-spk", "keys such as 'spk"]),
         ("echo '[ 1 2 ]' > mean.vec", f"{SCORE} --mean=mean.vec mplda {TABLES} trials out", ["mean.vec", "2", "12"]),
         ("", f"ivector-mplda-train --num-components=33 {TRAIN} out", ["--num-components", "32"]),
         ("", "ivector-mplda-copy --export-mean=a --export-transform=b mplda out", ["one component"]),
         ("head -c 900 mplda > cut", "ivector-mplda-copy cut out", ["cut", "truncated"]),
-        ("ivector-mplda-copy --binary=false mplda - | sed 's/<Version> 1/<Version> 7/' > new", "ivector-mplda-copy new out", ["version 7", "newer"]),
+        ("ivector-mplda-copy --binary=false mplda - | sed 's/<Version> 2/<Version> 7/' > new", "ivector-mplda-copy new out", ["version 7", "newer"]),
     ],
 )  # fmt: skip
 def test_mistakes_are_named(sh, refused, prepare, command, words):

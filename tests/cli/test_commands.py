@@ -21,6 +21,7 @@ COMMANDS = sorted(
     for entry in entry_points(group="console_scripts")
     if entry.value.startswith("kaldi_mplda.")
 )
+FIRST_IS_ORIGINAL = "awk '{for (i = 2; i <= NF; i++) print $i, $2}' enroll/spk2utt > uniq"
 COHORT = "--cohort=ark:train/ivector.ark --cohort-utt2snr=ark:train/utt2snr"
 
 
@@ -132,7 +133,8 @@ def test_scoring_options_equal_python(sh, corpus):
 
 def test_speakers_and_their_copies(sh):
     (enroll, enroll_snr, speakers), (test, test_snr, _) = read_side("enroll"), read_side("test")
-    for flag, originals in (("", None), ("--enroll-utt2uniq=ark:enroll/utt2spk", speakers)):
+    sh(FIRST_IS_ORIGINAL)
+    for flag, originals in (("", None), ("--enroll-utt2uniq=ark:uniq", speakers)):
         sh(
             f"ivector-mplda-score --enroll-spk2utt=ark:enroll/spk2utt {flag} {SNR} mplda {TABLES} trials_multi out"
         )
@@ -159,7 +161,7 @@ def test_models_without_snr_ignore_the_snr_options(sh):
 
 
 def test_posteriors_from_the_gate_give_the_snr_model(sh, fails):
-    gate = MixturePlda.load("mplda").system.gate
+    gate = MixturePlda.load("mplda").backend.gate
     for side in ("train", "enroll", "test"):
         weights = np.exp(gate.log_posteriors(read_side(side)[1]))
         keys = dict(kaldiio.load_ark(f"{side}/ivector.ark"))
@@ -185,7 +187,7 @@ def test_thresholds_can_change_at_scoring_time(sh, fails):
 
 def test_text_and_binary_copies_lose_nothing(sh, corpus):
     sh("ivector-mplda-copy --binary=false mplda - | tee text | ivector-mplda-copy - again")
-    assert (corpus / "text").read_bytes().startswith(b"<MixturePlda> <Version> 1")
+    assert (corpus / "text").read_bytes().startswith(b"<MixturePlda> <Version> 2")
     assert (corpus / "again").read_bytes() == (corpus / "mplda").read_bytes()
 
 
@@ -201,10 +203,24 @@ def test_calibration_applies_only_where_it_was_fitted(sh, fails):
     assert "another cohort" in fails(f"{score} {SNR} {COHORT} mplda {TABLES} trials out")
     assert "another top-n" in fails(f"{score} {SNR} --top-n=1 mplda {TABLES} trials out")
     assert "--enroll-utt2snr" in fails(f"{score} --missing-snr=prior mplda {TABLES} trials out")
-    pooled = sh(
-        f"{score} {SNR} --enroll-spk2utt=ark:enroll/spk2utt mplda {TABLES} trials_multi out"
-    )
-    assert "fitted on enrolments of one utterance" in pooled.stderr
+
+
+def test_a_calibration_is_refused_for_another_way_to_enrol(sh, fails):
+    sh(FIRST_IS_ORIGINAL)
+    speakers = f"{SNR} --enroll-spk2utt=ark:enroll/spk2utt"
+    sh("awk '{print $1, 1 + NR % 3}' enroll/utt2snr > counts")
+    ways = {
+        "single utterances": f"{SNR} mplda {TABLES} trials",
+        "--num-utts": f"{SNR} --num-utts=ark:counts mplda {TABLES} trials",
+        "no copies marked": f"{speakers} mplda {TABLES} trials_multi",
+        "--enroll-utt2uniq": f"{speakers} --enroll-utt2uniq=ark:uniq mplda {TABLES} trials_multi",
+    }
+    for name, fitted in ways.items():
+        sh(f"ivector-mplda-calibrate {fitted} cal")
+        sh(f"ivector-mplda-score --calibration=cal {fitted} out")
+        for other in set(ways.values()) - {fitted}:
+            error = fails(f"ivector-mplda-score --calibration=cal {other} out")
+            assert name in error.partition("but these")[0]
 
 
 def test_calibration_takes_durations_with_a_model_that_needs_no_snr(sh, fails):

@@ -32,6 +32,7 @@ def test_the_python_page(sh, tmp_path):
 
 def test_the_recipe_change_in_the_readme(sh, tmp_path):
     write_corpus(tmp_path)
+    sh("awk 'NR % 2 {original = $1} {print $1, original}' train/utt2spk > train/utt2uniq")
     lines = code("README.md", "diff").splitlines()
     added = "\n".join(line[1:] for line in lines if line[0] == "+" and "compute-snr" not in line)
     assert "Processed" in sh(added).stderr

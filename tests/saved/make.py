@@ -13,6 +13,7 @@ import numpy as np
 
 from kaldi_mplda import MixturePlda, Utterances, load_calibration, save_calibration
 from kaldi_mplda.kaldi.model_file import plda_bytes
+from kaldi_mplda.model.local_steps import LocalWhitening
 from kaldi_mplda.simulation import Simulator
 
 PLAIN = {"shrink": "none"}
@@ -42,6 +43,8 @@ def scores_of(file, probes):
         options, file = {"calibration": load_calibration(file)}, file.with_name("every_step.bin")
     model, both = MixturePlda.load(file), Utterances.of(**probes)
     single = model.score_matrix(both, both, **options)
+    if options and not options["calibration"].is_version_1:
+        return single  # it is refused for any other way to enrol
     pooled = model.score_matrix(both.take(slice(2)), both, enroll_speakers=[0, 0], **options)
     return np.vstack([single, pooled])
 
@@ -58,7 +61,7 @@ def main(folder):
         )
         for name, settings in MODELS.items()
     }
-    assert models["every_step"].system.preprocessing.bend
+    assert models["every_step"].backend.preprocessing.find(LocalWhitening)
     models["adapted"] = models["plain"].adapted(1.2 * sample.vectors, sample.snr)
     pairs = np.argwhere(np.triu(np.ones((96, 96)), 1))
     is_target = np.equal(*sample.speakers[pairs.T])

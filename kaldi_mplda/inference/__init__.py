@@ -1,0 +1,1 @@
+"""How a model scores: preparation, the two kernels, enrolment and cohorts."""

@@ -1,0 +1,74 @@
+"""Check that utterances suit a model before they are scored, to catch silent mistakes."""
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats, thinned
+from kaldi_mplda.errors import InputError, naming, warn
+from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.utterances import Utterances
+
+_SAMPLE = 200
+_FAR_DB = 6.0
+_FAR_RATIO = 1.5
+_MANY = 5  # the middle of fewer values than this varies more, and gets more room
+
+
+def training_ranges(steps: Preprocessing, utterances: Utterances) -> Floats:
+    """`Backend.ranges`: the 1st and 99th percentiles of the SNR and of the whitened length."""
+    snr, lengths = _known_snr(utterances), _lengths(steps, utterances.vectors, 10 * _SAMPLE)
+    return np.array([_range(snr) if len(snr) else (0, 0), _range(lengths)], float)
+
+
+def check_utterances(backend: Backend, utterances: Utterances, side: str) -> None:
+    """Refuse what the model cannot score, and warn of what lies far from its training data."""
+    name, size = utterances.files.get("vectors", side), len(backend.mixture)
+    with naming(name):
+        backend.check_dimension(utterances.vectors.shape[1])
+        if backend.uses_posteriors:
+            if utterances.posteriors is None:
+                raise InputError("this model was trained on posteriors, and needs each utterance's")
+            if (found := utterances.posteriors.shape[1]) != size:
+                raise InputError(f"the posteriors have {found} weights, not the model's {size}")
+    few = len(utterances) < _MANY
+    lengths = _lengths(backend.preprocessing, utterances.vectors, _SAMPLE)
+    (low, high), ratio = backend.ranges[1], _FAR_RATIO + 10 * few / backend.input_dimension
+    # The mean of n vectors can be √n times shorter than one.
+    count = 1 if utterances.counts is None else _middle(utterances.counts)
+    if not low / ratio / count**0.5 <= _middle(lengths) <= high * ratio:
+        warn(
+            f"{name}: the vectors lie far from the training data: their whitened lengths are "
+            f"{_show(lengths)}, against {low:.3g} to {high:.3g} in training. "
+            "Do they come from the same extractor, with the same centring and scaling?"
+        )
+    snr, (low, high) = _known_snr(utterances), backend.ranges[0]
+    if (
+        backend.uses_snr
+        and len(snr) >= _MANY
+        and not low - _FAR_DB <= _middle(snr) <= high + _FAR_DB
+    ):
+        warn(
+            f"{name}: the SNRs lie far from the training data: they are {_show(snr)} dB, "
+            f"against {low:.3g} to {high:.3g} dB in training. Were they measured the same way?"
+        )
+
+
+def _known_snr(utterances: Utterances) -> Floats:
+    return np.zeros(0) if utterances.snr is None else utterances.snr[~np.isnan(utterances.snr)]
+
+
+def _lengths(steps: Preprocessing, vectors: Floats, count: int) -> Floats:
+    return np.linalg.norm(steps.whiten(thinned(vectors, count)), axis=1)
+
+
+def _middle(values: Floats) -> float:
+    return float(np.sort(values)[len(values) // 2])
+
+
+def _range(values: Floats) -> tuple[float, float]:
+    ordered, tail = np.sort(values), len(values) // 100
+    return ordered[tail], ordered[-1 - tail]
+
+
+def _show(values: Floats) -> str:
+    return "{:.3g} to {:.3g}".format(*_range(values))

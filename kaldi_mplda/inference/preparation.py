@@ -1,0 +1,163 @@
+"""Per-utterance preparation, done once however many trials an utterance is in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.linalg import log_normalised, scaled_to_length
+from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.bases import Bases
+from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.utterances import Utterances
+
+BLOCK_ROWS = 512
+IMPOSSIBLE = -1e30  # a log weight of zero that arithmetic cannot turn into NaN
+# Scores are sums of terms that grow as Σ (0.3 + ψ / 2) y². Up to this size single precision
+# keeps them within 1e-3; past it we work in double precision.
+_SINGLE_PRECISION_ENERGY = 1000.0
+
+Features = tuple[Floats, Floats]
+"""Vectors (n, F) and biases (n,). Enrolment and test meet as a dot product plus both biases."""
+
+Projection = Callable[[Floats, Floats], Floats | float]
+"""Takes coordinates, writes feature vectors into its second argument, and returns their biases."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """Those `rows` of a set of utterances that keep the same `components`.
+
+    For the j-th of these, `coordinates[j]` is y (n, D) and `log_weights[j]` is log w (n,), the
+    component's posterior given both the gate and the vector.
+    """
+
+    bases: Bases
+    rows: Ints
+    components: list[int]
+    coordinates: Floats
+    log_weights: Floats
+
+    def features(self, j: int, width: int, project: Projection) -> Features:
+        """Project the coordinates block by block, and add the log weights to the biases."""
+        y, biases = self.coordinates[j], self.log_weights[j].copy()
+        vectors = np.empty((len(y), width), y.dtype)
+
+        def fill(rows: slice) -> None:
+            biases[rows] += project(y[rows], vectors[rows])
+
+        parallel_map(fill, _blocks(len(y)))
+        return vectors, biases
+
+    def canonical(self, j: int, other: int) -> Features:
+        """v and its bias (see `bases`), facing an utterance in component `other`."""
+        canonical = self.bases.canonical(self.components[j], other)
+        rotation, weights = canonical.astype(self.coordinates.dtype)
+        rotate = np.multiply if rotation.ndim == 1 else np.matmul
+
+        def project(y: Floats, v: Floats) -> Floats:
+            rotate(y[:, : len(rotation)], rotation, out=v)
+            return np.square(v) @ weights + canonical.half_constant
+
+        return self.features(j, len(rotation), project)
+
+
+@dataclass(frozen=True, eq=False)
+class Preparer:
+    """Prepares utterances for scoring. `kaldi_norm` is "plda", "simple" or None: the length
+    normalisation that `ivector-plda-scoring` does on top of any preprocessing."""
+
+    backend: Backend
+    top_n: int | None = None
+    kaldi_norm: str | None = None
+
+    def __call__(self, utterances: Utterances) -> list[Prepared]:
+        log_gate = np.maximum(self.backend.log_gate(utterances), IMPOSSIBLE)
+        parts = []
+        for components, rows in self._keep_top(utterances, log_gate):
+            arguments = utterances, rows, components, log_gate[rows][:, components]
+            part = self._prepare(*arguments, np.float32) or self._prepare(*arguments, np.float64)
+            if part is None:
+                raise InputError("the vectors are far too large for this model")
+            parts.append(part)
+        return parts
+
+    def log_weights(self, utterances: Utterances) -> Floats:
+        """log w, (n, K)."""
+        result = np.full((len(utterances), len(self.backend.mixture)), IMPOSSIBLE)
+        for part in self(utterances):
+            result[part.rows[:, None], part.components] = part.log_weights.T
+        return result
+
+    def _keep_top(self, utterances: Utterances, log_gate: Floats) -> list[tuple[list[int], Ints]]:
+        """Rule out all but each row's top N in `log_gate`, and group the rows by what is left."""
+        count, size = log_gate.shape
+        everything: list[tuple[list[int], Ints]] = [(list(range(size)), np.arange(count))]
+        if self.top_n is None or self.top_n >= size:
+            return everything
+        ranking = log_gate.copy()
+        if len(rows := self.backend.ungated(utterances)):  # γ is the same for all of these
+            ranking[rows] = replace(self, top_n=None).log_weights(utterances.take(rows))
+        top = np.argsort(-ranking, axis=1, kind="stable")[:, : self.top_n]
+        masks, labels = np.unique((1 << top).sum(axis=1), return_inverse=True)
+        kept = (masks[:, None] >> np.arange(size)) & 1 == 1
+        log_gate[~kept[labels]] = IMPOSSIBLE
+        if len(masks) > 2 * size:  # so many small groups would cost more than they save
+            return everything
+        return [(np.flatnonzero(kept[label]).tolist(), rows) for label, rows in group_rows(labels)]
+
+    def _prepare(
+        self,
+        utterances: Utterances,
+        rows: Ints,
+        components: list[int],
+        log_gate: Floats,
+        dtype: type[np.floating[Any]],
+    ) -> Prepared | None:
+        """None if the utterances need more precision than `dtype` has."""
+        bases = self.backend.mixture.bases
+        limit = _SINGLE_PRECISION_ENERGY if dtype is np.float32 else 1e25
+        psi = bases.psi[components]
+        energies = 0.3 + psi / 2
+        if energies.sum(axis=1).max() > limit:
+            return None
+        coordinates = np.empty((len(components), len(rows), psi.shape[1]), dtype)
+        log_weights = np.empty((len(components), len(rows)), dtype)
+        axes, means = bases.astype(dtype)
+        steps = self.backend.preprocessing
+        steps = steps.quick if dtype is np.float32 else steps
+
+        def fill(block: slice) -> bool:
+            x = steps(utterances.vectors[rows[block]]).astype(dtype, copy=False)
+            counts = None if utterances.counts is None else utterances.counts[rows[block]]
+            joint = log_gate[block] - bases.log_dets[components] / 2
+            for j, y in enumerate(coordinates[:, block]):
+                np.matmul(x - means[components[j]], axes[components[j]], out=y)
+                # The variance of y for a mean of n vectors: speaker + residual / n.
+                variances = 1 if counts is None else (psi[j] + 1 / counts[:, None]) / (1 + psi[j])
+                if self.kaldi_norm:
+                    within = 1 / (1 + psi[j])
+                    y[:] = scaled_to_length(y, variances if self.kaldi_norm == "plda" else within)
+                squares = np.square(y)
+                if not (squares @ energies[j].astype(dtype)).max() <= limit:
+                    return False
+                if counts is not None:
+                    squares = squares / variances + np.log(variances)
+                joint[:, j] -= squares.sum(axis=1) / 2
+            log_weights[:, block] = log_normalised(joint).T
+            return True
+
+        def quietly(block: slice) -> bool:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return fill(block)
+
+        fits = all(parallel_map(quietly, _blocks(len(rows))))
+        return Prepared(bases, rows, components, coordinates, log_weights) if fits else None
+
+
+def _blocks(count: int) -> list[slice]:
+    """Small blocks share a short job among threads; a long job has less overhead in larger ones."""
+    return blocks(count, BLOCK_ROWS * (1 if count < 16 * BLOCK_ROWS else 3))

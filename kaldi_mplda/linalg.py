@@ -1,0 +1,92 @@
+"""The few matrix operations that the model needs beyond NumPy's own.
+
+SciPy has some of them, but importing `scipy.linalg` takes as long as scoring a million trials.
+"""
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats
+
+# Variances below this share of the mean variance are rounding error, or as good as that.
+VARIANCE_FLOOR = 1e-6
+
+
+def symmetric(matrix: Floats) -> Floats:
+    return (matrix + np.swapaxes(matrix, -1, -2)) / 2
+
+
+def gram(factors: Floats) -> Floats:
+    """F Fᵀ, for one matrix or a stack."""
+    return factors @ np.swapaxes(factors, -1, -2)
+
+
+def spectrum(matrix: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues of a positive semi-definite matrix, largest first, and their columns."""
+    values, vectors = np.linalg.eigh(matrix)
+    return np.maximum(values[::-1], 0), np.ascontiguousarray(vectors[:, ::-1])
+
+
+def rank(covariance: Floats) -> int:
+    values = np.linalg.eigvalsh(covariance)
+    return int((values > VARIANCE_FLOOR * values.mean()).sum())
+
+
+def square_root(matrix: Floats) -> Floats:
+    """The symmetric root of a positive semi-definite matrix."""
+    values, vectors = spectrum(matrix)
+    return (vectors * np.sqrt(values)) @ vectors.T
+
+
+def diagonalise(unit: Floats, other: Floats) -> tuple[Floats, Floats]:
+    """Return λ, largest first, and U, with Uᵀ unit U = I and Uᵀ other U = diag(λ)."""
+    whiten = np.linalg.inv(np.linalg.cholesky(unit))
+    values, vectors = spectrum(whiten @ other @ whiten.T)
+    return values, whiten.T @ vectors
+
+
+def floored(covariance: Floats, floor: float) -> Floats:
+    """Raise every eigenvalue to at least `floor`."""
+    try:
+        np.linalg.cholesky(covariance - floor * np.eye(len(covariance)))
+    except np.linalg.LinAlgError:
+        values, vectors = spectrum(covariance)
+        return symmetric((vectors * np.maximum(values, floor)) @ vectors.T)
+    return covariance
+
+
+def toward_isotropy(covariance: Floats, share: float) -> Floats:
+    """Blend a covariance with the multiple of I that has the same trace."""
+    size = len(covariance)
+    return (1 - share) * covariance + share * np.trace(covariance) / size * np.eye(size)
+
+
+def row_dots(left: Floats, right: Floats) -> Floats:
+    return np.matmul(left[:, None], right[:, :, None])[:, 0, 0]
+
+
+def scaled_to_length(x: Floats, variances: Floats | float | None = None) -> Floats:
+    """Scale each row to length √D, or to that Mahalanobis length. A row of zeros stays."""
+    squares = row_dots(x if variances is None else x / variances, x)
+    return x * np.sqrt(x.shape[1] / np.where(squares > 0, squares, 1))[:, None]
+
+
+def leading_factors(loadings: Floats, most: int) -> Floats:
+    """Rotate z in (K, D, M) loadings, and keep at most this many factors and none unused."""
+    stacked = loadings.reshape(-1, loadings.shape[2])
+    values, vectors = spectrum(stacked.T @ stacked)
+    return loadings @ vectors[:, : np.clip((values > 1e-13 * values[0]).sum(), 1, most)]
+
+
+def log_sum_exp(terms: Floats) -> Floats:
+    """log Σ exp over the first axis. `terms` is used as scratch space."""
+    if len(terms) == 1:
+        return terms[0]
+    peak = terms.max(axis=0)
+    terms -= peak
+    total = np.exp(terms, out=terms).sum(axis=0)
+    return np.add(np.log(total, out=total), peak, out=total)
+
+
+def log_normalised(log_weights: Floats) -> Floats:
+    """Shift (n, K) log weights so that each row's weights sum to one."""
+    return log_weights - log_sum_exp(log_weights.T.copy())[:, None]

@@ -1,0 +1,122 @@
+"""Everything that a model file holds: the mixture, and what is needed to use it."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats, Ints
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Whitening
+from kaldi_mplda.model.gate import Gate
+from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.settings import TrainingSettings
+from kaldi_mplda.utterances import Utterances
+
+
+@dataclass(frozen=True, eq=False)
+class Backend:
+    """A trained back end.
+
+    Attributes:
+        alignment: where the component weights γ come from.
+        pooling: how a speaker's several utterances are combined.
+        ranges: (2, 2) low and high end, in training, of the SNR and of the whitened length.
+        thresholds: (K - 1,) for the hard decision, the limits on the test SNR.
+        level_cohorts: K of (n, D0) for the hard decision, each level's raw vectors for Z-norm.
+        settings: those that train this model again.
+        from_kaldi: it came from a `<Plda>`, and has Kaldi's own length normalisation.
+    """
+
+    preprocessing: Preprocessing
+    mixture: Mixture
+    gate: Gate
+    alignment: str
+    pooling: str
+    ranges: Floats
+    thresholds: Floats | None = None
+    level_cohorts: tuple[Floats, ...] = ()
+    settings: TrainingSettings = field(default_factory=TrainingSettings)
+    from_kaldi: bool = False
+
+    @property
+    def input_dimension(self) -> int:
+        return len(self.preprocessing.centre)
+
+    @property
+    def uses_snr(self) -> bool:
+        return len(self.mixture) > 1 and self.alignment in ("snr", "hard")
+
+    @property
+    def uses_posteriors(self) -> bool:
+        return len(self.mixture) > 1 and self.alignment == "posteriors"
+
+    @cached_property
+    def levels(self) -> list["Backend"]:
+        """Each component as a PLDA of its own."""
+        alone = replace(self, gate=Gate.flat(np.ones(1)), alignment="snr")
+        return [replace(alone, mixture=self.mixture.component(k)) for k in range(len(self.mixture))]
+
+    def log_gate(self, utterances: Utterances) -> Floats:
+        """log γ, (n, K)."""
+        if self.uses_snr and utterances.snr is not None:
+            return self.gate.log_posteriors(utterances.snr)
+        if self.uses_posteriors and utterances.posteriors is not None:
+            with np.errstate(divide="ignore"):
+                return np.log(utterances.posteriors)
+        return np.tile(np.log(self.gate.weights), (len(utterances), 1))
+
+    def ungated(self, utterances: Utterances) -> Ints:
+        """The rows that have no SNR or posteriors to go by, so that the vector alone decides."""
+        if self.uses_snr and utterances.snr is not None:
+            return np.flatnonzero(np.isnan(utterances.snr))
+        given = self.uses_posteriors and utterances.posteriors is not None
+        return np.arange(0 if given else len(utterances))
+
+    def centred_on(self, mean: Floats) -> "Backend":
+        self.check_dimension(len(mean), "the mean")
+        # The Z-norm vectors stand for the training data, so they keep their own centring.
+        moved = tuple(part + (mean - self.preprocessing.centre) for part in self.level_cohorts)
+        return replace(self, preprocessing=self.preprocessing.centred_on(mean), level_cohorts=moved)
+
+    def check_dimension(self, dimension: int, what: str = "each vector") -> None:
+        if dimension != self.input_dimension:
+            raise InputError(
+                f"{what} has dimension {dimension}, but the model takes {self.input_dimension}"
+            )
+
+    def digest(self) -> str:
+        """Tells this model from any that scores differently."""
+        steps, mixture, gate = self.preprocessing, self.mixture, self.gate
+        first = [steps.find(kind) for kind in (Centring, Whitening, Lda)]
+        arrays: list[Floats | None] = []
+        for step in [*first, *(step for step in steps if step not in first)]:
+            arrays += step.arrays().values() if step else [None]
+        arrays += [*self.level_cohorts, self.thresholds]
+        arrays += [mixture.means, mixture.loadings, mixture.residuals]
+        arrays += [gate.weights, gate.means, gate.stds]
+        normalised = steps.find(LengthNormalisation) is not None
+        return digest(arrays, f"{self.alignment} {self.pooling} {normalised}")
+
+
+def digest(arrays: list[Floats | None], text: str = "") -> str:
+    """A short hash. Calibration files store it, so what goes in must never change."""
+    state = hashlib.sha256(text.encode())
+    for array in arrays:
+        state.update(b"-" if array is None else np.ascontiguousarray(array, "<f8").data)
+    return state.hexdigest()[:16]
+
+
+def checked_thresholds(values: object, n_components: int) -> Floats:
+    """The hard decision's limits on the test SNR, (K - 1,)."""
+    thresholds = np.ravel(np.asarray(values, float))
+    if len(thresholds) != n_components - 1:
+        raise InputError(
+            f"{n_components} noise levels need {n_components - 1} SNR thresholds, "
+            f"not {len(thresholds)}"
+        )
+    if not np.isfinite(thresholds).all() or (np.diff(thresholds) < 0).any():
+        raise InputError(f"SNR thresholds must be finite and rising, not {thresholds.tolist()}")
+    return thresholds

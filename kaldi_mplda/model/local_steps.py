@@ -1,0 +1,224 @@
+"""Steps that treat a vector by where it lies among the speakers.
+
+None of them may store anything that stands for one training speaker: people share model files.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kaldi_mplda.arrays import (
+    Floats,
+    Ints,
+    group_means,
+    group_rows,
+    run_starts,
+    shuffle_keys,
+    thinned,
+)
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.linalg import (
+    diagonalise,
+    gram,
+    log_normalised,
+    row_dots,
+    scaled_to_length,
+    square_root,
+    toward_isotropy,
+)
+from kaldi_mplda.model.step import Step, stored
+from kaldi_mplda.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from kaldi_mplda.training.training_set import TrainingSet
+
+CLUSTER_SPEAKERS = 10  # the fewest speakers that a stored mean may be the average of
+_CLUSTERS = 32
+_DIRECTIONS = 6
+_BETWEEN_WEIGHT = 0.6
+_LANDMARKS = 512
+_NEAREST_SHARE = 0.025
+_MAX_DEVIATIONS = 3
+
+
+def cluster_speakers(means: Floats, most: int) -> Ints:
+    """Label speakers (S, D), at least `CLUSTER_SPEAKERS` to a cluster if there are so many.
+
+    The largest cluster is cut across its main direction, again and again. K-means would grow
+    each cluster around one speaker, whom its centre would then resemble.
+    """
+    labels = np.zeros(len(means), np.intp)
+    for new in range(1, most):
+        rows = np.flatnonzero(labels == np.bincount(labels).argmax())
+        if len(rows) < 2 * CLUSTER_SPEAKERS:
+            break
+        x = means[rows] - means[rows].mean(axis=0)
+        heights = shuffle_keys(x) - 0.5
+        for _ in range(10):  # the power method
+            heights = x @ (heights @ x) / (np.linalg.norm(heights @ x) or 1)
+        cut = np.clip((heights < 0).sum(), CLUSTER_SPEAKERS, len(rows) - CLUSTER_SPEAKERS)
+        labels[rows[np.argsort(heights)[cut:]]] = new
+    return labels
+
+
+@dataclass(frozen=True, eq=False)
+class LocalCentring(Step):
+    """Subtract part of the nearby cluster's centre (a sex, a corpus), which hard impostors share.
+
+    Cluster c has weight softmax(`keys` y + `log_sizes`), and subtracts `shifts[c]`.
+    """
+
+    name = "local-centring"
+    candidates = (TrainingSettings(local_centring=0.7),)
+    keys: Floats = stored("<ClusterKeys>", "C D")
+    log_sizes: Floats = stored("<ClusterLogSizes>", "C")
+    shifts: Floats = stored("<ClusterShifts>", "C D")
+
+    @classmethod
+    def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:
+        if not settings.local_centring:
+            return None
+        y, speakers = data.sample(1000, 20)
+        means, weights = group_means(y, speakers), 1 / np.bincount(speakers)[speakers]
+        labels = cluster_speakers(means, _CLUSTERS)
+        centres = group_means(means, labels)
+        # Sharpness: one unit of the softmax is the spread of dot products between strangers.
+        spread = np.linalg.norm((y.T * weights) @ y / len(means))
+        keys = scaled_to_length(centres) / spread
+        return cls(keys, np.log(np.bincount(labels)), settings.local_centring * centres)
+
+    def __call__(self, y: Floats) -> Floats:
+        weights = np.exp(log_normalised(y @ self.keys.T + self.log_sizes))
+        return scaled_to_length(y - weights @ self.shifts)
+
+
+@dataclass(frozen=True, eq=False)
+class LocalWhitening(Step):
+    """Speakers of different kinds vary in different directions. Undo that, to first order.
+
+    A speaker's kind is its place along the few strongest speaker directions. We regress the
+    within- and between-speaker covariances on it. With c = y - `centre`, the step subtracts
+    Σ_j (`axes[j]` · c) c S_j and normalises the length; `slopes` holds the S_j side by side.
+    """
+
+    name = "local-whitening"
+    seen_by_em = False
+    candidates = (TrainingSettings(local_whitening=0.15),)
+    centre: Floats = stored("<BendCentre>", "D")
+    axes: Floats = stored("<BendAxes>", "J D")
+    slopes: Floats = stored("<BendSlopes>", "D JD")
+
+    @classmethod
+    def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:
+        if not (strength := settings.local_whitening):
+            return None
+        (y, speakers), plda = data.sample(), data.estimate(settings, True)
+        psi, basis = diagonalise(
+            toward_isotropy(plda.residuals[0], 0.05), toward_isotropy(gram(plda.loadings[0]), 0.1)
+        )
+        u, sizes = y @ basis, np.bincount(speakers)
+        shares, means = np.sqrt(sizes) / np.sqrt(sizes).sum(), group_means(u, speakers)
+        r, centre = u - means[speakers], shares @ means
+        z = means - centre
+        spreads = np.sqrt(shares @ z[:, :_DIRECTIONS] ** 2) + 1e-30
+        kinds = shares[:, None] * z[:, :_DIRECTIONS] / spreads  # weighted; mean 0, variance 1
+        z[:, :_DIRECTIONS] = 0
+
+        def within(weights: Floats) -> Floats:
+            return (r.T * (weights / sizes)[speakers]) @ r
+
+        # How far each speaker's own covariance lies from the mean one gives the slopes' error.
+        average, parts = within(shares), (r[rows] for _, rows in group_rows(speakers))
+        own = np.array([(gram(p if len(p) < len(psi) else p.T) ** 2).sum() for p in parts])
+        shared = np.add.reduceat(row_dots(r @ average, r), run_starts(sizes))
+        distances = own / sizes**2 - 2 * shared / sizes + (average**2).sum()
+
+        d = 1 / (1 + 2 * psi)
+        gains = np.outer(d, d) / (np.add.outer(psi * d, psi * d) + 1e-30)
+        back, kept, slopes = np.linalg.inv(basis), [], []
+        for j, kind in enumerate(kinds.T):
+            slope = within(kind)
+            trust = min(3 * (1 - kind**2 @ distances / ((slope**2).sum() + 1e-300)), 1)
+            if trust > 0:
+                slope -= _BETWEEN_WEIGHT * gains * ((z.T * kind) @ z)
+                size = strength * trust * psi[j] / (1 + psi[j]) / spreads[j]
+                kept.append(j)
+                slopes.append(size * basis @ slope @ back)
+        return cls(centre @ back, basis[:, kept].T.copy(), np.hstack(slopes)) if kept else None
+
+    def __call__(self, y: Floats) -> Floats:
+        centred = y - self.centre
+        changes = (centred @ self.slopes).reshape(len(y), len(self.axes), -1)
+        return scaled_to_length(y - ((centred @ self.axes.T)[:, None] @ changes)[:, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Crowding(Step):
+    """Lengthen a vector that lies where speakers are many, which lowers all of its scores.
+
+    This is a score normalisation that needs no cohort. The vector's scores against L imaginary
+    speakers are `landmarks` y + `biases`, less a term of its own, |`axes` y - `centre`|². Its
+    crowding is the mean of the highest few. `scaling` holds the mean and spread of that in
+    training, and the log of the factor by which one spread lengthens the vector.
+    """
+
+    name = "crowding"
+    seen_by_em = False
+    candidates = (
+        TrainingSettings(crowding=0.08, crowding_own=1.0),
+        TrainingSettings(crowding=0.05, crowding_own=0.25),
+    )
+    margin = -1
+    landmarks: Floats = stored("<Landmarks>", "L D")
+    biases: Floats = stored("<LandmarkBiases>", "L")
+    axes: Floats = stored("<OwnAxes>", "N D")
+    centre: Floats = stored("<OwnCentre>", "N")
+    scaling: Floats = stored("<CrowdingScale>", "3")
+
+    def __post_init__(self) -> None:
+        if len(self.landmarks) < 2 or self.scaling[1] <= 0 or not 0 <= self.scaling[2] <= 1:
+            raise InputError("crowding needs 2 landmarks, a positive spread and a strength up to 1")
+
+    @classmethod
+    def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:
+        if not settings.crowding:
+            return None
+        (y, speakers), plda = data.sample(1000, 20), data.mixture(settings, True)
+        psi, axes = diagonalise(plda.residuals[0], gram(plda.loadings[0]))
+        cross = psi / (1 + 2 * psi)  # llr(u, v) = Σ cross u v - Σ square (u² + v²) + constant
+        square, centre = cross * psi / (2 + 2 * psi), plda.means[0] @ axes
+        people = _imaginary_speakers(group_means(y, speakers)) @ axes - centre
+        roots = np.sqrt((settings.crowding_own or 0) * square)
+        arrays = (
+            people * cross @ axes.T,
+            -people * cross @ centre - people**2 @ square,
+            (axes * roots).T,
+            centre * roots,
+        )
+        seen = cls(*arrays, np.ones(3)).measure(thinned(y, 2000))
+        return cls(*arrays, np.array([seen.mean(), max(seen.std(), 1e-3), settings.crowding]))
+
+    def __call__(self, y: Floats) -> Floats:
+        mean, spread, strength = self.scaling
+        deviations = np.clip((self.measure(y) - mean) / spread, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        return y * np.exp(strength * deviations)[:, None]
+
+    def measure(self, y: Floats) -> Floats:
+        scores = y @ self.landmarks.T + self.biases
+        count = min(max(3, round(_NEAREST_SHARE * len(self.biases))), len(self.biases) - 1)
+        scores.partition(-count - 1, axis=1)
+        best = scores[:, -count - 1 :]  # the very best is too much a matter of chance
+        own = y @ self.axes.T - self.centre
+        return (best.sum(axis=1) - best.max(axis=1)) / count - row_dots(own, own)
+
+
+def _imaginary_speakers(means: Floats) -> Floats:
+    """Draw from a mixture fitted to speakers' means: a Gaussian a cluster, with one covariance."""
+    labels, rng = cluster_speakers(means, _CLUSTERS), np.random.default_rng(0)
+    centres = group_means(means, labels)[labels]
+    spread = square_root(gram((means - centres).T) / len(means))
+    drawn = np.sort(labels)[np.arange(_LANDMARKS) * len(labels) // _LANDMARKS]
+    return (
+        group_means(means, labels)[drawn] + rng.standard_normal((_LANDMARKS, len(spread))) @ spread
+    )

@@ -1,0 +1,252 @@
+"""Every setting of training and scoring, declared once with its default, range and help.
+
+The commands' options and the Python docstrings are made from these declarations. The module
+imports nothing heavy, so that `--help` is quick.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+from kaldi_mplda.errors import InputError, quoted
+from kaldi_mplda.limits import MAX_COMPONENTS, MAX_DIMENSION, MAX_ITERATIONS
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from kaldi_mplda.inference.binding import BoundCalibration
+    from kaldi_mplda.utterances import Utterances
+
+ALIGNMENTS = ("snr", "hard", "vector", "posteriors")
+POOLINGS = ("posterior", "average")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a setting means, and which values it takes. A `kind` of list is a list of numbers."""
+
+    help: str
+    kind: type = float
+    low: float = 0
+    high: float = 1
+    choices: Sequence[str] = ()
+    default: Any = None
+    option: str | None = None  # on the command line, if not the name with hyphens
+    advanced: bool = True
+
+    def check(self, name: str, value: Any) -> None:
+        if self.choices and value not in self.choices:
+            raise InputError(f"{name} must be one of {self.choices}, not {value!r}")
+        if self.kind in (int, float):
+            kind, wanted = (Integral, "a whole number") if self.kind is int else (Real, "a number")
+            if not isinstance(value, kind) or not self.low <= value <= self.high:  # type: ignore[operator]
+                raise InputError(
+                    f"{name} must be {wanted} from {self.low} to {self.high}, not {value!r}"
+                )
+
+
+def _setting(help: str, *details: Any, **named: Any) -> Any:
+    setting = Setting(help, *details, **named)
+    return field(default=setting.default, metadata={"setting": setting})
+
+
+def declared(group: type) -> dict[str, Setting]:
+    """The settings of `TrainingSettings` or `ScoringSettings`, by name."""
+    return {f.name: f.metadata["setting"] for f in fields(group) if f.metadata}
+
+
+def option_name(name: str) -> str:
+    """How a setting is spelt on the command line."""
+    return (TRAINING | SCORING)[name].option or name.replace("_", "-")
+
+
+@dataclass(eq=False)
+class _Checked:
+    def __post_init__(self) -> None:
+        for name, setting in declared(type(self)).items():
+            if (value := getattr(self, name)) is not None:
+                setting.check(name, value)
+
+
+@dataclass(eq=False)
+class TrainingSettings(_Checked):
+    """How to train. None leaves a setting to the preset or to held-out speakers."""
+
+    n_components: int | None = _setting(
+        "K; unset, it is 3, or 1 if held-out speakers prefer that",
+        *(int, 1, MAX_COMPONENTS),
+        option="num-components",
+        advanced=False,
+    )
+    _: KW_ONLY
+    n_factors: int | None = _setting(
+        "M; unset, it is the dimension, or 150 for the paper preset",
+        *(int, 1, MAX_DIMENSION),
+        option="num-factors",
+    )
+    lda_dim: int | None = _setting(
+        "LDA and WCCN to this dimension; unset or 0, none, or 200 for the paper preset",
+        *(int, 0, MAX_DIMENSION),
+    )
+    n_iterations: int | None = _setting(
+        "EM iterations; unset, 10, or 3 if held-out speakers prefer tying",
+        *(int, 0, MAX_ITERATIONS),
+        option="num-em-iters",
+    )
+    preset: str | None = _setting(
+        "default, or paper for the papers' preprocessing and sizes; other settings override it",
+        str,
+        choices=("default", "paper"),
+        advanced=False,
+    )
+    shrink: str | None = _setting(
+        "auto (unset settings are chosen on held-out speakers; the default) or none (plain EM)",
+        str,
+        choices=("auto", "none"),
+        advanced=False,
+    )
+    alignment: str | None = _setting(
+        "What weighs the components: snr (the default), hard, vector or posteriors",
+        str,
+        choices=ALIGNMENTS,
+        advanced=False,
+    )
+    pooling: str | None = _setting(
+        "How enrolment utterances combine: posterior (the default) or average (the papers' way)",
+        str,
+        choices=POOLINGS,
+    )
+    snr_thresholds: "ArrayLike | None" = _setting(
+        "For the hard decision: K-1 limits in dB, such as 12,25", list
+    )
+    power: float | None = _setting("Raise each raw value to this power, keeping its sign", low=0.1)
+    mean_shrink: float | None = _setting("Share of their sampling error taken off the means")
+    whitening_shrink: float | None = _setting("From full whitening (0) to none (1)")
+    noise_whitening: float | None = _setting(
+        "Weight of the covariance among noisy copies in the whitening", high=100
+    )
+    local_centring: float | None = _setting("Share of the nearby cluster's centre to subtract")
+    local_whitening: float | None = _setting(
+        "How far to even out covariances that differ by kind of speaker"
+    )
+    crowding: float | None = _setting("How much a vector among many speakers is lengthened")
+    crowding_own: float | None = _setting("Weight of a vector's own term in its crowding")
+    tie_loadings: float | None = _setting("Share by which loadings move toward the pooled ones")
+    tie_residuals: float | None = _setting("Share by which residuals move toward the pooled one")
+    noise_boost: float | None = _setting(
+        "Multiple of the covariance among noisy copies to add to the residuals", high=100
+    )
+    residual_shrink: float | None = _setting("Share by which residuals move toward isotropy")
+    speaker_shrink: float | None = _setting("The same for the speaker covariances")
+    speaker_gain: float | None = _setting("Factor on the speaker covariances", low=0.01, high=100)
+
+    def given(self) -> dict[str, Any]:
+        """The settings that are not left open."""
+        return {name: value for name in TRAINING if (value := getattr(self, name)) is not None}
+
+    def over(self, defaults: "TrainingSettings") -> "TrainingSettings":
+        """Fill what is left open from `defaults`."""
+        return replace(defaults, **self.given())
+
+
+@dataclass(eq=False)
+class ScoringSettings(_Checked):
+    """How to score."""
+
+    top_n: int | None = _setting(
+        "Components kept per utterance; 1 is fastest, unset is exact", int, 1, math.inf
+    )
+    missing_snr: str = _setting(
+        "An utterance with no SNR: fail, or prior (its vector alone picks its component)",
+        str,
+        choices=("fail", "prior"),
+        default="fail",
+        advanced=False,
+    )
+    snr_thresholds: "ArrayLike | None" = _setting(
+        "Other limits in dB for a hard-decision model, such as 12,25", list
+    )
+    cohort_top: int = _setting(
+        "Highest cohort scores that normalise each side", int, 2, math.inf, default=100
+    )
+    cohort_size: int = _setting(
+        "A larger cohort is sampled down to this", int, 2, math.inf, default=5000
+    )
+    cohort_weight: float | None = _setting(
+        "How far to normalise; unset, 1, or 0.5 if the model has a crowding scale"
+    )
+    normalize_length: bool = _setting(
+        "For Kaldi's <Plda> only: as in ivector-plda-scoring", bool, default=True
+    )
+    simple_length_normalization: bool = _setting(
+        "For Kaldi's <Plda> only: scale to sqrt(dim)", bool, default=False
+    )
+
+    # What the commands read from files. Python callers give arrays and objects.
+    mean: "ArrayLike | None" = None
+    cohort: "Utterances | ArrayLike | None" = None
+    cohort_snr: "ArrayLike | None" = None
+    calibration: "BoundCalibration | None" = None
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> "ScoringSettings":
+        """Pick the scoring settings out of a function's arguments."""
+        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+
+
+TRAINING, SCORING = declared(TrainingSettings), declared(ScoringSettings)
+
+_NUMBERS: dict[str, Any] = {
+    name: 0.0 for name, setting in TRAINING.items() if setting.kind is float
+}
+_NUMBERS |= {"power": 1.0, "whitening_shrink": 0.5, "crowding_own": 1.0, "speaker_gain": 1.0}
+PLAIN = TrainingSettings(
+    **_NUMBERS,
+    n_components=3,
+    lda_dim=0,
+    n_iterations=10,
+    preset="default",
+    shrink="auto",
+    alignment="snr",
+    pooling="posterior",
+)
+PAPER = TrainingSettings(
+    n_factors=150,
+    lda_dim=200,
+    preset="paper",
+    shrink="none",
+    pooling="average",
+    whitening_shrink=0.0,
+).over(PLAIN)
+
+
+def preset_of(settings: TrainingSettings) -> TrainingSettings:
+    """The values that `settings` leaves open take these, unless they are searched for."""
+    return PAPER if settings.preset == "paper" else PLAIN
+
+
+def as_options(settings: TrainingSettings) -> tuple[str, ...]:
+    """The fewest command-line options that give these settings."""
+    usual = preset_of(settings).given() | {"preset": "default", "n_components": None}
+    return tuple(
+        f"--{option_name(name)}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+        for name, value in settings.given().items()
+        if value not in ((), usual.get(name))
+    )
+
+
+def from_options(options: Iterable[str]) -> TrainingSettings:
+    """Undo `as_options`."""
+    names, values = {f"--{option_name(name)}": name for name in TRAINING}, dict[str, Any]()
+    for option in options:
+        written, _, text = option.partition("=")
+        try:
+            kind = TRAINING[names[written]].kind
+            values[names[written]] = (
+                tuple(map(float, text.split(","))) if kind is list else kind(text)
+            )
+        except (KeyError, ValueError):
+            raise InputError(f"{quoted(option)} is not an option of training") from None
+    return TrainingSettings(**values)

@@ -1,0 +1,1 @@
+"""How a model is trained: statistics, EM, shrinkage, the search for settings, adaptation."""

@@ -1,0 +1,71 @@
+"""Fit a back end to a training set, with settings that leave nothing open."""
+
+import numpy as np
+
+from kaldi_mplda.arrays import Bools, Floats, sample_rows
+from kaldi_mplda.errors import warn
+from kaldi_mplda.inference.checks import training_ranges
+from kaldi_mplda.linalg import gram, square_root
+from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.gate import Gate
+from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.preprocessing import STEPS, Preprocessing
+from kaldi_mplda.settings import TrainingSettings
+from kaldi_mplda.training.em import scarcity
+from kaldi_mplda.training.training_set import TrainingSet
+
+_LEVEL_COHORT = 2000
+
+
+def fit_backend(data: TrainingSet, gate: Gate, settings: TrainingSettings) -> Backend:
+    """With one component, `gate` and the weights of `data` are ignored."""
+    single, steps = settings.n_components == 1, Preprocessing()
+    for kind in STEPS:
+        if data.final and not single and not kind.seen_by_em:
+            _ = data.statistics  # the one pass that EM needs then serves these steps too
+        step, data = data.fit_step(settings, kind)
+        steps = steps.then(step) if step else steps
+    if data.final and not single:
+        for k in np.flatnonzero(scarcity(data.statistics)):
+            count = data.gamma[:, k].sum()
+            warn(f"component {k + 1} has only about {count:.0f} vectors, so it borrows from others")
+
+    thresholds, cohorts = None, []
+    if settings.alignment == "hard" and not single:
+        levels = [data.gamma.argmax(axis=1) == k for k in range(len(gate.weights))]
+        mixture = Mixture.side_by_side([_level_plda(data, level, settings) for level in levels])
+        thresholds = np.array(settings.snr_thresholds or gate.boundaries(), float)
+        cohorts = [_level_cohort(data.corpus.utterances.vectors, level) for level in levels]
+    else:
+        mixture = data.mixture(settings, single)
+    return Backend(
+        steps,
+        mixture,
+        Gate.flat(np.ones(1)) if single else gate,
+        "snr" if single else settings.alignment or "snr",
+        settings.pooling or "posterior",
+        training_ranges(steps, data.corpus.utterances),
+        thresholds,
+        tuple(cohorts),
+        settings,
+    )
+
+
+def _level_plda(data: TrainingSet, level: Bools, settings: TrainingSettings) -> Mixture:
+    """The PLDA of one noise level, or of all the data if that level cannot train one."""
+    speakers = data.corpus.speakers
+    if (np.bincount(speakers[level]) > 1).sum() < 2:
+        warn("a noise level lacks speakers with 2 or more utterances; its PLDA uses all levels")
+        return data.mixture(settings, True)
+    stats = data.gather(speakers, level[:, None] * data.corpus.votes)
+    return data.shrunk(data.run_em(stats, settings), stats, settings)
+
+
+def _level_cohort(vectors: Floats, level: Bools) -> Floats:
+    """Imaginary impostors for Z-norm, with the mean and covariance of a level's raw vectors."""
+    # A handful of vectors would show through their own mean and covariance.
+    rows = np.flatnonzero(level if level.sum() >= 100 else np.ones_like(level))
+    x = vectors[rows[sample_rows(len(rows), 10 * _LEVEL_COHORT)]].astype(float)
+    half = np.random.default_rng(0).standard_normal((_LEVEL_COHORT // 2, x.shape[1]))
+    half = half @ square_root(gram((x - x.mean(axis=0)).T) / len(x))
+    return x.mean(axis=0) + np.vstack([half, -half])

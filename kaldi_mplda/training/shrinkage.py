@@ -1,0 +1,45 @@
+"""Pull a trained mixture toward the model whose score is a cosine."""
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats
+from kaldi_mplda.linalg import gram, leading_factors, spectrum, toward_isotropy
+from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.settings import TrainingSettings
+from kaldi_mplda.training.statistics import Statistics, james_stein
+
+
+def shrink(
+    mixture: Mixture, stats: Statistics, noise: Floats | float, settings: TrainingSettings
+) -> Mixture:
+    """`noise` (D, D) is added to each residual first."""
+    means, loadings = mixture.means, mixture.loadings
+    counts = stats.counts.sum(axis=0)
+    if settings.mean_shrink:
+        common = counts @ means / counts.sum()
+        errors = np.trace(mixture.residuals, axis1=1, axis2=2) / np.maximum(counts, 1e-9)
+        means = james_stein(means - common, errors[:, None], settings.mean_shrink)
+        means += stats.denoised(common, settings.mean_shrink)
+    if settings.speaker_shrink:
+        loadings = _isotropic_speakers(loadings, counts / counts.sum(), settings.speaker_shrink)
+        loadings = leading_factors(loadings, settings.n_factors) if settings.n_factors else loadings
+    residuals = [
+        toward_isotropy(part + noise, settings.residual_shrink or 0) for part in mixture.residuals
+    ]
+    return Mixture(means, np.sqrt(settings.speaker_gain or 1) * loadings, np.array(residuals))
+
+
+def _isotropic_speakers(loadings: Floats, weights: Floats, share: float) -> Floats:
+    """Blend each V_k V_kᵀ with c_k² I, where c_k² is its mean variance.
+
+    That is V_k → [√(1 - s) V_k, √s c_k I], which doubles M. We keep the D factors that the pooled
+    loadings V_0 use after the same step, and these score as well.
+    """
+    dimension = loadings.shape[1]
+    pooled = np.tensordot(weights, loadings, axes=1)
+    sizes = (
+        np.linalg.norm(loadings, axis=(1, 2), keepdims=True) * np.linalg.norm(pooled) / dimension
+    )
+    values, vectors = spectrum(toward_isotropy(gram(pooled), share))
+    blended = (1 - share) * loadings @ pooled.T + share * sizes * np.eye(dimension)
+    return blended @ (vectors / np.sqrt(np.maximum(values, 1e-300)))

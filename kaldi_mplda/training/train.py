@@ -1,0 +1,169 @@
+"""Train a back end: settle the settings, check the data, align, search and fit."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats, Ints, blocks
+from kaldi_mplda.errors import InputError, naming, warn
+from kaldi_mplda.limits import check_components
+from kaldi_mplda.linalg import log_normalised, rank
+from kaldi_mplda.model.backend import Backend, checked_thresholds
+from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whitening
+from kaldi_mplda.model.gate import Gate, fit_gate
+from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
+from kaldi_mplda.settings import TrainingSettings, as_options, preset_of
+from kaldi_mplda.training.em import VECTORS_PER_DIMENSION
+from kaldi_mplda.training.fitting import fit_backend
+from kaldi_mplda.training.search import search
+from kaldi_mplda.training.training_set import Corpus, TrainingSet
+from kaldi_mplda.utterances import Utterances
+
+log = logging.getLogger(__name__)
+
+_CLEAN_DB = 20.0
+
+
+def needs_snr(given: TrainingSettings) -> bool:
+    return given.alignment in (None, "snr", "hard") and given.n_components != 1
+
+
+def train(
+    utterances: Utterances, speakers: Ints, given: TrainingSettings, missing_snr: str
+) -> Backend:
+    """`speakers` numbers each utterance's speaker from 0. `given` holds what the user chose."""
+    given = _implied(given, utterances)
+    settings = given.over(preset_of(given))
+    if needs_snr(given):
+        if utterances.snr is None:
+            raise InputError(
+                "training needs each utterance's SNR; with no audio to measure, "
+                "choose alignment='vector'"
+            )
+        utterances.check_snr(missing_snr, "training")
+    corpus = _with_recordings(Corpus(utterances, speakers))
+    data = TrainingSet(corpus, np.ones((len(speakers), 1)), final=True)
+    files = [name for column, name in utterances.files.items() if column in ("vectors", "speakers")]
+    with naming(" and ".join(files) or "training"):
+        _check_data(data)
+    if given.noise_whitening and not data.has_copies:
+        warn("no utterances are marked as copies (utt2uniq), so there is no noise to whiten")
+    gate, gamma = _align(data, settings)
+    data = data.weighted(gamma)
+    settings = replace(settings, n_components=len(gate.weights))
+    if settings.shrink == "auto":
+        settings = search(data, gate, given, settings)
+        log.info("To train this model again: %s", " ".join(as_options(settings)))
+    return fit_backend(data, gate, settings)
+
+
+def _implied(given: TrainingSettings, utterances: Utterances) -> TrainingSettings:
+    """Add the settings that follow from the others and from the data."""
+    if utterances.posteriors is not None:
+        size = utterances.posteriors.shape[1]
+        check_components(size)
+        if given.alignment not in (None, "posteriors"):
+            raise InputError(f"posteriors are an alignment of their own, not {given.alignment!r}")
+        if given.n_components not in (None, size):
+            raise InputError(f"the posteriors have {size} weights, not {given.n_components}")
+        given = replace(given, alignment="posteriors", n_components=size)
+    elif given.alignment == "posteriors":
+        raise InputError("the alignment 'posteriors' needs each utterance's posteriors")
+    if given.snr_thresholds is not None:
+        if given.alignment != "hard":
+            raise InputError(
+                "SNR thresholds belong to the hard decision: set the alignment to hard"
+            )
+        size = given.n_components or np.size(given.snr_thresholds) + 1
+        limits = tuple(checked_thresholds(given.snr_thresholds, size).tolist())
+        given = replace(given, n_components=size, snr_thresholds=limits)
+    return given
+
+
+def _with_recordings(corpus: Corpus) -> Corpus:
+    """Where copies are all that shows how a speaker varies, they have to count as recordings."""
+    n_recordings = corpus.recordings.max() + 1
+    if n_recordings > corpus.speakers.max() + 1 or n_recordings == len(corpus.speakers):
+        return corpus
+    warn(
+        "all of each speaker's utterances are marked as copies of one recording "
+        "(was utt2spk given as utt2uniq?), so the marks are ignored"
+    )
+    return Corpus(replace(corpus.utterances, originals=None), corpus.speakers)
+
+
+def _check_data(data: TrainingSet) -> None:
+    sizes = np.bincount(data.corpus.speakers)
+    n_vectors, dimension = data.corpus.utterances.vectors.shape
+    counts = f"{len(sizes)} speakers and {n_vectors} vectors"
+    if len(sizes) < 2:
+        raise InputError(f"training needs at least 2 speakers, but there are {counts}")
+    if sizes.max() < 2:
+        raise InputError(f"training needs speakers with 2 or more utterances; there are {counts}")
+    within, between = data.pooled.covariances
+    if not 1e-200 < np.trace(within + between) < 1e200:
+        raise InputError("the vectors are all the same, or too large or small to compute with")
+    if np.trace(within) <= 1e-6 * np.trace(between):
+        raise InputError("each speaker's vectors are all the same, so nothing can be learnt")
+    if n_vectors - len(sizes) < VECTORS_PER_DIMENSION * dimension:
+        warn(
+            f"{counts} are few for dimension {dimension} (within-speaker rank {rank(within)}); "
+            "the rank is reduced or the covariance is shrunk to make up for it"
+        )
+    elif (found := rank(within)) < dimension:
+        warn(
+            f"the within-speaker covariance has rank {found} of {dimension} "
+            "(constant or repeated dimensions?); it is floored"
+        )
+    if len(sizes) <= dimension:
+        warn(
+            f"there are fewer speakers ({len(sizes)}) than dimensions ({dimension}) need: "
+            f"the between-speaker covariance has rank {len(sizes) - 1} at most, unless it is shrunk"
+        )
+
+
+def _align(data: TrainingSet, settings: TrainingSettings) -> tuple[Gate, Floats]:
+    """The gate, and γ (n, K)."""
+    utterances, size = data.corpus.utterances, settings.n_components or 1
+    if size == 1:
+        return Gate.flat(np.ones(1)), np.ones((len(utterances), 1))
+    if settings.alignment in ("vector", "posteriors"):
+        gamma = utterances.posteriors
+        if gamma is None:
+            gamma = _cluster_posteriors(data, preset_of(settings), size)
+        return Gate.flat(gamma.mean(axis=0) + 1e-12), gamma
+    if utterances.snr is None or np.isnan(utterances.snr).all():
+        raise InputError("no training utterance has an SNR")
+    known = utterances.snr[~np.isnan(utterances.snr)]
+    gate = fit_gate(known, size)
+    if len(gate.weights) < size:
+        problem = f"the SNRs take only {len(gate.weights)} distinct values"
+        if settings.snr_thresholds:
+            raise InputError(f"{problem}, too few for {size} noise levels")
+        warn(f"{problem}, so the model has that many components in place of {size}")
+    elif np.percentile(known, 5) > _CLEAN_DB:
+        warn(
+            f"nearly all training speech is clean (above {_CLEAN_DB:g} dB), so no component "
+            "learns noise; wav-add-noise makes noisy copies"
+        )
+    return gate, np.exp(gate.log_posteriors(utterances.snr))
+
+
+def _cluster_posteriors(data: TrainingSet, preset: TrainingSettings, size: int) -> Floats:
+    """γ (n, K) from the vectors alone, starting from slices along their main direction.
+
+    It uses the preset's whitening, so that γ is the same whatever the search goes on to choose.
+    """
+    for kind in (Centring, Whitening, LengthNormalisation):
+        data = data.fit_step(preset, kind)[1]
+    x, vectors = data.sample(1000, 10)[0], data.corpus.utterances.vectors
+    main = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))[1][:, -1]
+    slices = np.array_split(np.argsort(x @ main), min(size, len(x)))
+    means = np.array([x[rows].mean(axis=0) for rows in slices])
+    floor = 0.01 * x.var(axis=0).mean()
+    variances = np.tile(np.maximum(x.var(axis=0), floor), (len(means), 1))
+    start = Gaussians(np.ones(len(means)) / len(means), means, variances)
+    fit = fit_gaussians(x, np.ones(len(x)) / len(x), start, floor, 1e-3)[0]
+    joints = [fit.log_joint(data.steps(vectors[rows])) for rows in blocks(len(vectors), 4096)]
+    return np.exp(log_normalised(np.vstack(joints)))

@@ -1,0 +1,252 @@
+"""Vectors together with what is known about each, checked as they come in."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kaldi_mplda.arrays import Bools, Floats, Ints, blocks, is_every_row, run_starts
+from kaldi_mplda.errors import InputError, examples, quoted, warn
+from kaldi_mplda.limits import MAX_SNR_DB, check_dimension
+from kaldi_mplda.settings import SCORING
+
+
+@dataclass(frozen=True, eq=False)
+class Utterances:
+    """Raw vectors, and the tables that go with them. Build one with `Utterances.of`.
+
+    The commands also fill in `keys` and `files`, the file that each column came from, so that a
+    check which they share with Python callers can name both.
+    """
+
+    vectors: Floats
+    snr: Floats | None = None
+    posteriors: Floats | None = None
+    durations: Floats | None = None
+    counts: Floats | None = None
+    originals: Ints | None = None
+    keys: NDArray[Any] | None = None
+    files: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        vectors: ArrayLike,
+        snr: ArrayLike | None = None,
+        *,
+        posteriors: ArrayLike | None = None,
+        durations: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
+        originals: ArrayLike | None = None,
+    ) -> "Utterances":
+        """Convert and check array-like input.
+
+        Args:
+            vectors: (n, D) raw vectors, or (D,) for one. None may be all zeros.
+            snr: (n,) in dB, as in utt2snr; NaN where it is unknown.
+            posteriors: (n, K) component weights from another source, in place of SNR.
+            durations: (n,) in seconds, as in utt2dur.
+            counts: (n,) how many vectors each row is the mean of, as in num_utts.
+            originals: (n,) labels that are equal for the copies of one recording, as in utt2uniq.
+        """
+        matrix = as_vectors(vectors)
+        if len(rows := zero_rows(matrix)):
+            raise InputError(
+                f"vector {rows[0]} is all zeros, which extractors write when they fail; "
+                f"leave out such rows ({len(rows)} in all)"
+            )
+        return cls(matrix).with_columns(
+            snr=snr, posteriors=posteriors, durations=durations, counts=counts, originals=originals
+        )
+
+    def with_columns(self, **columns: ArrayLike | None) -> "Utterances":
+        """A copy with those of these columns that are not None, once they are checked."""
+        given = {name: values for name, values in columns.items() if values is not None}
+        return replace(self, **{name: self._checked(name, v) for name, v in given.items()})
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def take(self, rows: Ints | slice) -> "Utterances":
+        """Some of the utterances, by row number."""
+        if not isinstance(rows, slice) and is_every_row(rows, len(self)):
+            return self
+        return replace(self, **{name: column[rows] for name, column in self._columns().items()})
+
+    def copy(self) -> "Utterances":
+        """The same utterances in arrays of their own."""
+        return replace(self, **{name: column.copy() for name, column in self._columns().items()})
+
+    def check_snr(self, missing_snr: str, side: str) -> None:
+        """Refuse utterances that have no SNR, unless `missing_snr` is "prior"."""
+        SCORING["missing_snr"].check("missing_snr", missing_snr)
+        rows = np.arange(len(self)) if self.snr is None else np.flatnonzero(np.isnan(self.snr))
+        if not len(rows):
+            return
+        if self.keys is not None:
+            remedy = "--missing-snr=prior would let their vectors decide"
+            shown = examples(list(self.keys[rows[:4]]))
+            problem = f"no SNR for {len(rows)} of {len(self)} keys ({shown})"
+        else:
+            remedy = "missing_snr='prior' would let the vectors decide"
+            problem = f"{len(rows)} SNRs are NaN, first in row {rows[0]}"
+            problem = "this model needs each utterance's SNR" if self.snr is None else problem
+        if missing_snr == "fail":
+            raise InputError(f"{self.files.get('snr', side)}: {problem}; {remedy}")
+        if "snr" in self.files:
+            warn(f"{self.files['snr']}: {problem}; their vectors alone decide")
+
+    def _columns(self) -> dict[str, Any]:
+        return {
+            k: column for k, column in vars(self).items() if k != "files" and column is not None
+        }
+
+    def _checked(self, name: str, values: ArrayLike) -> Any:
+        if name == "originals":
+            return label_numbers(values, len(self), name)
+        column = _numbers(values, name).astype(float)
+        if name == "posteriors":
+            weights = np.atleast_2d(column)
+            totals = _one_each(weights.sum(axis=1), len(self), "each column of posteriors")
+            usable = (weights >= 0).all(axis=1) & np.isfinite(totals) & (totals > 0)
+            self._require(usable, name, weights, "finite, not negative (no logs), nor all zero")
+            return weights / totals[:, None]
+        column = _one_each(column, len(self), name)
+        if name == "snr":
+            self._require(~(abs(column) > MAX_SNR_DB), name, column, f"dB within ±{MAX_SNR_DB:g}")
+        else:
+            self._require(np.isfinite(column) & (column > 0), name, column, "positive")
+        return column
+
+    def _require(self, usable: Bools, name: str, values: Floats, rule: str) -> None:
+        if not usable.all():
+            row = np.argmin(usable)
+            which = f"row {row}" if self.keys is None else f"key {quoted(self.keys[row])}"
+            file = f"{self.files[name]}: " if name in self.files else ""
+            raise InputError(f"{file}{name} must be {rule}, but {which} is {values[row]}")
+
+
+@dataclass(frozen=True, eq=False)
+class Speakers:
+    """Enrolled models: speaker i owns the next `sizes[i]` rows of `utterances`."""
+
+    utterances: Utterances
+    sizes: Ints
+    labelled: bool = False  # whether the user grouped the utterances
+
+    @classmethod
+    def of(cls, utterances: Utterances, labels: ArrayLike | None = None) -> "Speakers":
+        """One speaker for each distinct label, in sorted order; without labels, for each row."""
+        if labels is None:
+            return cls(utterances, np.ones(len(utterances), np.intp))
+        numbers = label_numbers(labels, len(utterances), "speakers")
+        return cls(utterances.take(np.argsort(numbers, kind="stable")), np.bincount(numbers), True)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def one_each(self) -> bool:
+        return len(self.utterances) == len(self.sizes)
+
+    @property
+    def starts(self) -> Ints:
+        return run_starts(self.sizes)
+
+    @property
+    def owners(self) -> Ints:
+        """The speaker of each utterance."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def rows_of(self, speakers: Ints) -> Ints:
+        """The utterances of each of these speakers in turn."""
+        sizes = self.sizes[speakers]
+        shifts = self.starts[speakers] - run_starts(sizes)
+        return np.repeat(shifts, sizes) + np.arange(sizes.sum())
+
+    def take(self, speakers: Ints) -> "Speakers":
+        utterances = self.utterances.take(self.rows_of(speakers))
+        return Speakers(utterances, self.sizes[speakers], self.labelled)
+
+    def split(self, size: int) -> Iterator["Speakers"]:
+        """These speakers, at most `size` at a time."""
+        return (self.take(np.arange(part.start, part.stop)) for part in blocks(len(self), size))
+
+    def sum(self, values: Floats) -> Floats:
+        """Add up per-utterance values for each speaker."""
+        return values if self.one_each else np.add.reduceat(values, self.starts)
+
+    def votes(self) -> Floats:
+        return votes(recordings(self.owners, self.utterances.originals))
+
+
+def recordings(speakers: Ints, originals: Ints | None) -> Ints:
+    """Number the recordings, which a speaker's noisy copies share with their original."""
+    if originals is None:
+        return np.arange(len(speakers))
+    pairs = speakers.astype(np.int64) * (originals.max() + 1) + originals
+    return np.unique(pairs, return_inverse=True)[1]
+
+
+def votes(numbers: Ints) -> Floats:
+    """What each utterance counts for, given its recording's number: copies add up to 1."""
+    return 1 / np.bincount(numbers)[numbers]
+
+
+def as_utterances(vectors: Utterances | ArrayLike, snr: ArrayLike | None) -> Utterances:
+    """Take either form in which the Python interface is given utterances."""
+    if not isinstance(vectors, Utterances):
+        return Utterances.of(vectors, snr)
+    return vectors if snr is None else vectors.with_columns(snr=snr)
+
+
+def as_pairs(pairs: ArrayLike, n_enroll: int, n_test: int) -> Ints:
+    rows = np.asarray(pairs) if np.size(pairs) else np.empty((0, 2), int)
+    if rows.ndim != 2 or rows.shape[1] != 2 or rows.dtype.kind not in "iu":
+        raise InputError(f"pairs must be (n, 2) row numbers, not {rows.dtype} of {rows.shape}")
+    for column, size, name in zip(rows.T, (n_enroll, n_test), ("enrolment", "test"), strict=True):
+        if len(column) and not 0 <= column.min() <= column.max() < size:
+            bad = np.argmax((column < 0) | (column >= size))
+            raise InputError(f"pair {bad} names {name} row {column[bad]}, but there are {size}")
+    return rows if rows.dtype == np.int32 else rows.astype(np.intp, copy=False)
+
+
+def as_vectors(vectors: ArrayLike) -> Floats:
+    matrix = np.atleast_2d(_numbers(vectors, "vectors"))
+    if matrix.ndim != 2 or len(matrix) == 0:
+        raise InputError(f"vectors must be a matrix with one a row, not of shape {matrix.shape}")
+    check_dimension(matrix.shape[1])
+    if not np.isfinite([matrix.min(), matrix.max()]).all():
+        row = np.argmin(np.isfinite(matrix).all(axis=1))
+        raise InputError(f"vector {row} holds a value that is not finite (NaN or infinity)")
+    return matrix
+
+
+def zero_rows(vectors: Floats) -> Ints:
+    """The rows that are all zeros. They stand for a failed extraction, not for a voice."""
+    suspects = np.flatnonzero(vectors[:, 0] == 0)
+    parts = [suspects[part] for part in blocks(len(suspects), 4096)]
+    return np.concatenate([suspects[:0], *(rows[~vectors[rows].any(axis=1)] for rows in parts)])
+
+
+def label_numbers(labels: ArrayLike, size: int, name: str) -> Ints:
+    """Number labels of any kind from 0, in sorted order."""
+    return np.unique(_one_each(np.asarray(labels), size, name), return_inverse=True)[1]
+
+
+def _numbers(values: ArrayLike, name: str) -> Floats:
+    if isinstance(values, np.ndarray) and values.dtype == np.float32:
+        return np.asarray(values)
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+
+
+def _one_each(values: Any, size: int, name: str) -> Any:
+    values = np.atleast_1d(values)
+    if values.shape != (size,):
+        raise InputError(f"there are {size} vectors, but {name} has shape {values.shape}")
+    return values

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.stats import multivariate_normal
+
+from kaldi_mplda.linalg import gram
+from kaldi_mplda.model import posterior
+from kaldi_mplda.training import statistics
+from kaldi_mplda.training.em import em_step, initial_mixture, objective
+from kaldi_mplda.training.statistics import accumulate
+from tests.reference import random_mixture
+
+
+def sample(rng, mixture, n_speakers, soft):
+    speakers = rng.permutation(np.repeat(np.arange(n_speakers), rng.integers(1, 9, n_speakers)))
+    components = rng.integers(len(mixture), size=len(speakers))
+    gamma = np.eye(len(mixture))[components]
+    if soft:
+        gamma = 0.7 * gamma + 0.3 * rng.dirichlet(np.ones(len(mixture)), len(speakers))
+    return mixture.sample(speakers, components, rng), speakers, gamma
+
+
+def gathered(x, speakers, gamma):
+    return accumulate(x, lambda block: block, speakers, gamma)
+
+
+def cross_covariances(mixture):
+    """V_s V_tᵀ for all s and t: all that the loadings mean, whatever the rotation of z."""
+    return gram(np.vstack(mixture.loadings))
+
+
+def slow_step(x, speakers, gamma, mixture):
+    m, V, S = mixture.means, mixture.loadings, mixture.residuals
+    size, _, factors = V.shape
+    T, A, second = np.zeros_like(V), np.zeros((size, factors, factors)), 0
+    for i in np.unique(speakers):
+        own, g = x[speakers == i], gamma[speakers == i]
+        F = [g[:, k] @ (own - m[k]) for k in range(size)]
+        L = np.eye(factors) + sum(
+            g[:, k].sum() * V[k].T @ np.linalg.inv(S[k]) @ V[k] for k in range(size)
+        )
+        z = np.linalg.inv(L) @ sum(V[k].T @ np.linalg.inv(S[k]) @ F[k] for k in range(size))
+        moment = np.linalg.inv(L) + np.outer(z, z)
+        T += [np.outer(F[k], z) for k in range(size)]
+        A += g.sum(axis=0)[:, None, None] * moment
+        second += moment / len(np.unique(speakers))
+    V = T @ np.linalg.inv(A)
+    scatters = [(gamma[:, k] * (x - m[k]).T) @ (x - m[k]) - V[k] @ T[k].T for k in range(size)]
+    return np.vstack(V) @ second @ np.vstack(V).T, scatters / gamma.sum(axis=0)[:, None, None]
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize(("exact", "tolerance"), [(True, 1e-8), (False, 1e-2)])
+def test_a_step_equals_the_formulas(monkeypatch, size, exact, tolerance):
+    monkeypatch.setattr(statistics, "_BLOCK_ROWS", 37)
+    monkeypatch.setattr(posterior, "_EXACT_WORK", np.inf if exact else 0)
+    rng = np.random.default_rng(0)
+    x, speakers, gamma = sample(rng, random_mixture(rng, size, 6, 4), 300, soft=True)
+    stats = gathered(x, speakers, gamma)
+    assert_allclose(stats.means, gamma.T @ x / gamma.sum(axis=0)[:, None])
+    start = em_step(stats, initial_mixture(stats, 4))
+    cross, residuals = slow_step(x, speakers, gamma, start)
+    step = em_step(stats, start)
+    assert_allclose(cross_covariances(step), cross, atol=tolerance)
+    assert_allclose(step.residuals, residuals, atol=tolerance)
+
+
+def test_the_objective_is_the_likelihood_when_weights_are_hard():
+    rng = np.random.default_rng(1)
+    x, speakers, gamma = sample(rng, random_mixture(rng, 2, 3, 2), 12, soft=False)
+    stats = gathered(x, speakers, gamma)
+    model, total = em_step(stats, initial_mixture(stats, 2)), 0
+    for i in range(12):
+        ks = gamma[speakers == i].argmax(axis=1)
+        covariance = gram(np.vstack(model.loadings[ks]))
+        for j, k in enumerate(ks):
+            covariance[3 * j : 3 * j + 3, 3 * j : 3 * j + 3] += model.residuals[k]
+        total += multivariate_normal.logpdf(
+            x[speakers == i].ravel(), model.means[ks].ravel(), covariance
+        )
+    assert objective(stats, model) == pytest.approx(total)
+
+
+@given(st.integers(0, 999), st.integers(1, 4), st.integers(1, 5), st.booleans())
+def test_plain_em_never_lowers_its_objective(seed, size, factors, soft):
+    rng = np.random.default_rng(seed)
+    stats = gathered(*sample(rng, random_mixture(rng, size, 5, 3), 60, soft))
+    mixture, values = initial_mixture(stats, factors), []
+    for _ in range(8):
+        values.append(objective(stats, mixture))
+        mixture = em_step(stats, mixture)
+    assert np.diff(values).min() > -1e-7
+    assert values[-1] > values[0]
+
+
+def test_em_recovers_the_model_that_was_sampled():
+    rng = np.random.default_rng(2)
+    truth = random_mixture(rng, 3, 6, 3)
+    stats = gathered(*sample(rng, truth, 12000, soft=False))
+    mixture = initial_mixture(stats, 3)
+    for _ in range(25):
+        mixture = em_step(stats, mixture)
+    assert_allclose(mixture.means, truth.means, atol=0.06)
+    assert_allclose(mixture.residuals, truth.residuals, atol=0.06)
+    assert_allclose(cross_covariances(mixture), cross_covariances(truth), atol=0.06, rtol=0.06)
+
+
+def test_full_tying_leaves_multiples_of_one_component():
+    rng = np.random.default_rng(3)
+    stats = gathered(*sample(rng, random_mixture(rng, 3, 5, 5), 200, soft=True))
+    mixture = em_step(stats, initial_mixture(stats, 5), 1, 1)
+    for parts in (mixture.loadings, mixture.residuals):
+        assert np.linalg.matrix_rank(parts.reshape(3, -1), 1e-9) == 1
+
+
+def test_pooled_statistics_are_those_of_one_component():
+    rng = np.random.default_rng(4)
+    x, speakers, gamma = sample(rng, random_mixture(rng, 3, 4, 2), 50, soft=True)
+    pooled, single = (
+        gathered(x, speakers, gamma).pooled(),
+        gathered(x, speakers, np.ones((len(x), 1))),
+    )
+    for name in ("counts", "means", "sums", "scatters"):
+        assert_allclose(getattr(pooled, name), getattr(single, name), atol=1e-9)

@@ -1,0 +1,51 @@
+"""People share model files, so nothing in one may stand for a single training speaker."""
+
+import numpy as np
+import pytest
+
+from kaldi_mplda import MixturePlda
+from kaldi_mplda.linalg import scaled_to_length
+from kaldi_mplda.scores.metrics import compute_metrics
+from tests.corpus import read_real
+
+pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
+LOCAL = {"shrink": "none", "local_centring": 0.7, "local_whitening": 0.15, "crowding": 0.08}
+
+
+def stored_rows(model):
+    """Each array of raw or whitened vectors that the model holds."""
+    arrays = [a for step in model.backend.preprocessing for a in step.arrays().values()]
+    dimension = model.backend.input_dimension
+    return [a for a in [*arrays, *model.backend.level_cohorts] if a.shape[1:] == (dimension,)]
+
+
+def nearness(model, vectors):
+    """For each stored array and space, how near each vector comes to one of its rows."""
+    centre = model.backend.preprocessing.centre
+    spaces = (vectors - centre, centre), (model.backend.preprocessing.whiten(vectors), 0)
+    return [
+        (scaled_to_length(x) @ scaled_to_length(rows - shift).T).max(axis=1) / x.shape[1]
+        for rows in stored_rows(model)
+        for x, shift in spaces
+    ]
+
+
+@pytest.mark.parametrize("n_speakers", [40, 300])
+@pytest.mark.parametrize("alignment", ["snr", "hard"])
+def test_no_stored_vector_resembles_one_simulated_speaker(n_speakers, alignment):
+    rng = np.random.default_rng(7)
+    people, speakers = rng.normal(size=(n_speakers, 100)), np.repeat(np.arange(n_speakers), 9)
+    x = people[speakers] + 0.4 * rng.normal(size=(len(speakers), 100))
+    model = MixturePlda(3, alignment=alignment, **LOCAL).fit(
+        x, speakers, rng.uniform(0, 30, len(x))
+    )
+    assert np.max(nearness(model, people)) < 0.75  # a speaker's own vectors reach 0.93
+
+
+@pytest.mark.parametrize("settings", [LOCAL, {"preset": "paper", "alignment": "hard"}])
+def test_a_model_does_not_tell_real_training_speakers_from_strangers(shared, settings):
+    data, speakers = read_real(shared / "noisy/train", "campplus")
+    member = np.unique(speakers, return_inverse=True)[1] % 4 > 0
+    model = MixturePlda(**settings).fit(data.take(np.flatnonzero(member)), speakers[member])
+    errors = [compute_metrics(near, member).eer_percent for near in nearness(model, data.vectors)]
+    assert min(errors) > 30
