@@ -5,108 +5,80 @@ passing the interpreter's lock around than they gain: two take nearly twice as l
 """
 
 import os
-import pickle
-import signal
 import sys
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
-from typing import IO, Any, TypeVar
+from signal import SIGTERM
+from threading import Thread
+from typing import Any
 
-from kaldi_mplda.parallel import num_threads, serial_blas, thread_count
+from kaldi_mplda.parallel import Item, Result, num_threads, serial_blas, thread_count
 from kaldi_mplda.signals import signals_held, stop_worker_on_signals
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_BATCH_SECONDS = 0.02  # long beside the cost of a task, and short enough to keep results small
 
-_PIPE_BYTES = 1 << 20  # how far a worker may run ahead
+_function: Callable[[int], Any]  # a worker's job, which it inherits, so that nothing is pickled
 
 
 def forked_imap(
     function: Callable[[Item], Result], items: Sequence[Item]
 ) -> Generator[Result, None, None]:
-    """Yield `function(item)` in order, with its warnings and exceptions. Of n workers, each takes
-    every n-th item. Only on Linux is it safe to fork, so elsewhere the caller does the work."""
+    """Yield `function(item)` in order, with its warnings and exceptions. Only on Linux is it safe
+    to fork, so elsewhere the caller does the work."""
     count = min(thread_count(), len(items)) if sys.platform == "linux" else 1
-    workers: list[tuple[int, IO[bytes]]] = []
     with serial_blas():
         if count < 2:
             yield from map(function, items)
-            return
-        try:
-            for first in range(count):
-                _start(function, items[first::count], workers)
-            for index in range(len(items)):
-                yield _receive(workers[index % count][1])
-            while workers:
-                pid, pipe = workers.pop()
-                pipe.close()
-                os.waitpid(pid, 0)
-        finally:
-            _end(workers)
+        else:
+            yield from _in_pool(lambda index: function(items[index]), range(len(items)), count)
 
 
-def _end(workers: list[tuple[int, IO[bytes]]]) -> None:
-    """Stop the workers. A signal that comes just before a read does not wake it, so repeat."""
-    for _, pipe in workers:
-        pipe.close()
-    pids = [pid for pid, _ in workers]
-    while pids:
-        time.sleep(0.005)
-        pids = [pid for pid in pids if not os.waitpid(pid, os.WNOHANG)[0]]
-        for pid in pids:
-            os.kill(pid, signal.SIGTERM)
+def _in_pool(job: Callable[[int], Result], todo: range, count: int) -> Generator[Result, Any, Any]:
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import Pipe, current_process, get_context
 
-
-def _start(
-    function: Callable[[Item], Any], items: Sequence[Item], workers: list[tuple[int, IO[bytes]]]
-) -> None:
-    import fcntl
-
-    reading, writing = os.pipe()
-    with suppress(OSError):
-        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    # Signals wait until the worker is on the list, and cannot unwind its parent's stack.
-    with signals_held():
-        try:
-            if not (pid := os.fork()):
-                try:
-                    # With no reader but its parent, an orphaned worker ends at its next write.
-                    for descriptor in (reading, *(pipe.fileno() for _, pipe in workers)):
-                        os.close(descriptor)
-                    stop_worker_on_signals()
-                    _work(function, items, writing)
-                finally:
-                    os._exit(0)
-            workers.append((pid, open(reading, "rb")))  # noqa: SIM115 (closed by forked_imap)
-        finally:
-            os.close(writing)
-
-
-def _work(function: Callable[[Item], Any], items: Sequence[Item], descriptor: int) -> None:
-    with num_threads(1), warnings.catch_warnings(record=True) as caught:
-        pipe = open(descriptor, "wb")  # noqa: SIM115 (closing would wait to flush it)
-        for item in items:
-            result = failure = None
-            try:
-                result = function(item)
-            except Exception as error:
-                failure = error
-            pickle.dump((result, failure, [each.message for each in caught]), pipe, protocol=5)
-            pipe.flush()
-            caught.clear()
-            if failure:
-                return
-
-
-def _receive(pipe: IO[bytes]) -> Any:
+    if current_process().daemon:  # a worker of the caller's own pool may not have children
+        yield from map(job, todo)
+        return
+    stop, stopper = Pipe(duplex=False)
+    pool: Any = ProcessPoolExecutor(count, get_context("fork"), _start, (job, stop, stopper))
+    pending: deque[Any] = deque()
+    size = 1
     try:
-        result, failure, messages = pickle.load(pipe)
-    except (EOFError, pickle.UnpicklingError):
-        raise RuntimeError("a worker process was killed (out of memory?)") from None
-    for message in messages:
-        warnings.warn(message, stacklevel=2)
-    if failure:
-        raise failure
-    return result
+        while todo or pending:
+            while todo and len(pending) < 2 * count:
+                with signals_held():  # the first task forks the workers
+                    pending.append(pool.submit(_work, todo[:size]))
+                todo = todo[size:]
+            results, messages, seconds = pending.popleft().result()
+            size = max(1, min(4 * size, 64, int(_BATCH_SECONDS * len(results) / seconds)))
+            for message in messages:
+                warnings.warn(message, stacklevel=2)
+            yield from results
+    except BaseException:
+        stopper.send("stop")
+        pool._result_queue._writer.close()  # or the pool waits for ever for half a result
+        raise
+    finally:
+        pool.shutdown()
+
+
+def _start(job: Callable[[int], Any], stop: Any, stopper: Any) -> None:
+    def watch() -> None:
+        stop.poll(None)  # until the parent says so, or is gone
+        os.kill(os.getpid(), SIGTERM)
+
+    global _function
+    _function = job
+    stopper.close()
+    stop_worker_on_signals()
+    Thread(target=watch, daemon=True).start()
+
+
+def _work(batch: range) -> tuple[list[Any], list[Warning | str], float]:
+    began = time.perf_counter()
+    with num_threads(1), warnings.catch_warnings(record=True) as caught:
+        results = [_function(index) for index in batch]
+    return results, [each.message for each in caught], time.perf_counter() - began
