@@ -1,9 +1,9 @@
 """Measure the SNR of speech, and add noise to it. Arrays in, arrays out."""
 
-from kaldi_mplda.audio.augment import NoiseMixer, NoisyCopy, SnrRange
+from kaldi_mplda.audio.augment import NoiseMixer, SnrRange
 from kaldi_mplda.audio.decisions import VadDecisions
 from kaldi_mplda.audio.g712 import g712_filter
-from kaldi_mplda.audio.mix import Mixture, add_noise
+from kaldi_mplda.audio.mix import NoisyCopy, add_noise
 from kaldi_mplda.audio.p56 import SpeechLevel, active_level
 from kaldi_mplda.audio.samples import to_int16
 from kaldi_mplda.audio.snr import (
@@ -18,7 +18,6 @@ from kaldi_mplda.audio.spans import Span, measure_spans
 
 __all__ = [
     "Caveat",
-    "Mixture",
     "NoiseMixer",
     "NoisyCopy",
     "SnrMeter",

@@ -1,23 +1,22 @@
 """Choose each utterance's noise, offset and SNR from a seed and its key, and nothing else."""
 
 import random
-import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kaldi_mplda.arrays import Floats
-from kaldi_mplda.audio.mix import Mixture, SilentNoise, add_noise, check_snr
+from kaldi_mplda.arrays import Bools, Floats
+from kaldi_mplda.audio.mix import NoisyCopy, add_noise, check_snr, is_silence
 from kaldi_mplda.audio.resample import resample
 from kaldi_mplda.audio.samples import as_samples, check_rate
-from kaldi_mplda.errors import InputError, naming, quoted
+from kaldi_mplda.errors import InputError, examples, naming, quoted
 from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress
 
 _CACHE_BYTES = 128 << 20  # in each process
-_ATTEMPTS = 20  # noise corpora hold stretches of digital silence
+_BLOCK = 256  # samples of noise that are called sound or silence together
 
 
 @dataclass(frozen=True)
@@ -28,20 +27,12 @@ class SnrRange:
     high: float
 
 
-@dataclass(frozen=True)
-class NoisyCopy(Mixture):
-    """A mixture and what was drawn for it. `offset` is in samples at the speech's rate."""
-
-    noise: str
-    offset: int
-    snr: float
-
-
 class NoiseMixer:
     """Makes noisy copies. `noises` maps names to (samples, rate), and is read only as needed.
 
-    `snr` is one value in dB, a list to pick from, or an `SnrRange`. `offset` fixes where in the
-    noise to start; otherwise that is drawn, if the noise is longer than the speech.
+    `snr` is one value in dB, a list to pick from, or an `SnrRange`. `seed` and an utterance's key
+    decide every draw. `offset` fixes where in the noise to start; otherwise that is drawn, if
+    the noise is longer than the speech. Silent noises and stretches are passed over.
     """
 
     def __init__(
@@ -52,35 +43,32 @@ class NoiseMixer:
         offset: int | None = None,
     ) -> None:
         self._noises, self._names = noises, sorted(noises)
-        self._seed, self._offset = seed, offset
-        self._ranges = _as_ranges(snr)
-        self._cache: dict[tuple[str, int], Floats] = {}
-        self._room, self._lock = _CACHE_BYTES, threading.Lock()
+        self._seed, self._offset, self._ranges = seed, offset, _as_ranges(snr)
+        self._cache: dict[tuple[str, int], tuple[Floats, Bools]] = {}
+        self._room = _CACHE_BYTES
         if not self._names:
             raise InputError("there is no noise to choose from")
 
     def mix(self, key: str, speech: ArrayLike, rate: int) -> NoisyCopy:
-        """The noisy copy of one utterance: int16, or floats with full scale at 1."""
+        """The noisy copy of utterance `key`. Its `speech` is (n,) at `rate` Hz: int16, or floats
+        with full scale at 1."""
         clean, rate = as_samples(speech), check_rate(rate)
         # Python promises that `random()`, seeded with a string, is the same in every version.
         draw = random.Random(f"{self._seed} {key}").random
         choice = self._ranges[int(draw() * len(self._ranges))]
         snr = choice.low + draw() * (choice.high - choice.low)
-        for _ in range(_ATTEMPTS):
-            name = self._names[int(draw() * len(self._names))]
+        names = self._names.copy()
+        while names:
+            name = names.pop(int(draw() * len(names)))
             with naming(f"noise {quoted(name)}"):
-                noise = self._noise(name, rate)
-                offset = int(draw() * max(len(noise) - len(clean), 0))
-                offset = offset if self._offset is None else self._offset
-                try:
-                    mixed = add_noise(clean, noise, rate, snr, offset)
-                except SilentNoise:
-                    continue
-            return NoisyCopy(mixed.samples, mixed.gain, mixed.scale, name, offset, snr)
-        raise InputError(f"the noise was silent in {_ATTEMPTS} draws, the last from {quoted(name)}")
+                noise, sounds = self._noise(name, rate)
+                if (offset := self._start(noise, sounds, len(clean), draw)) is not None:
+                    return replace(add_noise(clean, noise, rate, snr, offset), noise=name)
+        where = "" if self._offset is None else f" from sample {self._offset}"
+        raise InputError(f"every noise is empty or silent{where}: {examples(self._names)}")
 
     def mix_all(self, utterances: Mapping[str, ArrayLike], rate: int) -> dict[str, NoisyCopy]:
-        """The noisy copies of many utterances, made on every core."""
+        """Apply `mix` to `utterances`, which maps keys to samples at `rate` Hz, on every core."""
 
         def mix(key: str) -> tuple[str, NoisyCopy]:
             with naming(f"utterance {quoted(key)}"):
@@ -88,17 +76,42 @@ class NoiseMixer:
 
         return dict(progress(forked_imap(mix, list(utterances)), "mixing", len(utterances)))
 
-    def _noise(self, name: str, rate: int) -> Floats:
-        if (noise := self._cache.get((name, rate))) is not None:
-            return noise
-        samples, own_rate = self._noises[name]
-        noise = resample(as_samples(samples), check_rate(own_rate), rate)
-        # Draws are uniform, so keeping the first that fit is as good as any other policy.
-        with self._lock:
-            if noise.nbytes <= self._room and (name, rate) not in self._cache:
-                self._cache[name, rate] = noise
+    def _noise(self, name: str, rate: int) -> tuple[Floats, Bools]:
+        """The samples at this rate, and which of their blocks hold sound."""
+        if not (found := self._cache.get((name, rate))):
+            samples, own_rate = self._noises[name]
+            noise = as_samples(samples)
+            noise = noise[:0] if is_silence(noise) else resample(noise, check_rate(own_rate), rate)
+            found = noise, _sounds(noise)
+            # Draws are uniform, so keeping the first that fit is as good as any other policy.
+            if noise.nbytes <= self._room:
+                self._cache[name, rate] = found
                 self._room -= noise.nbytes
-        return noise
+        return found
+
+    def _start(
+        self, noise: Floats, sounds: Bools, length: int, draw: Callable[[], float]
+    ) -> int | None:
+        """Where to take `length` samples that hold sound, if there are any."""
+        spare, count = max(len(noise) - length, 0), -(-length // _BLOCK)
+        offset = int(draw() * spare) if self._offset is None else self._offset
+        taken = sounds[offset // _BLOCK :][:count]
+        if not sounds.any() or (self._offset is not None and offset < spare and not taken.any()):
+            return None
+        if self._offset is not None or not spare or taken.mean() > 0.5:
+            return offset
+        # Draw again, among the stretches with over half as much sound as the best has.
+        totals = np.concatenate([[0], np.cumsum(sounds)])
+        held = totals[count:] - totals[:-count]
+        starts = np.flatnonzero(2 * held > held.max())
+        return min(int(starts[int(draw() * len(starts))]) * _BLOCK, spare)
+
+
+def _sounds(noise: Floats) -> Bools:
+    """Mark the blocks that are not silence, which is both faint and far below the loudest."""
+    starts = np.arange(0, len(noise), _BLOCK)
+    widths = np.maximum.reduceat(noise, starts) - np.minimum.reduceat(noise, starts)
+    return widths > min(0.002, widths.max(initial=0) / 10)
 
 
 def _as_ranges(snr: float | Sequence[float] | SnrRange) -> list[SnrRange]:

@@ -13,7 +13,8 @@ _SLACK = 2  # frames by which resampling or rounding may change the count
 
 @dataclass(frozen=True)
 class VadDecisions:
-    """One decision a feature frame, 1 for speech and 0 otherwise. Times are in milliseconds."""
+    """`speech`, (frames,), is 1 for each feature frame of speech and 0 for the others.
+    `frame_shift` and `frame_length` are the features', in milliseconds."""
 
     speech: ArrayLike
     frame_shift: float = 10.0

@@ -40,7 +40,7 @@ class Filter:
         self._t, self._o = _single(signal.T[:BLOCK]), _single(signal.T[BLOCK:])
         self._b, power = _single(units[BLOCK:].T[:BLOCK]), units[BLOCK:].T[BLOCK:]
         self._doublings = []
-        while np.abs(power).max() > 1e-10:
+        while np.abs(power).max() > 1e-8:
             self._doublings.append(_single(power))
             power = power @ power
         self.at_rest: Floats = np.zeros(order, np.float32)
@@ -55,7 +55,7 @@ class Filter:
         states[0] = state
         np.matmul(x, self._b, out=states[1:])
         for step, power in enumerate(self._doublings):
-            states[1 << step :] += states[: -(1 << step)] @ power
+            states[1 << step :] += states[: -(1 << step)].dot(power)
         y = x @ self._t
         y += states[:-1] @ self._o
         return y.ravel()[:count], states[-1]

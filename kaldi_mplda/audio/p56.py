@@ -1,11 +1,12 @@
 """The active speech level of ITU-T P.56, method B.
 
-The envelope q is |x| smoothed twice over 30 ms. For each of 15 thresholds c_j, 6 dB apart, a
+The envelope q is |x| smoothed twice over 30 ms. For thresholds c_j, 6 dB apart, a
 sample is active if q reached c_j within the last 0.2 s, and A_j is the whole signal's energy
 spread over the active samples. The active level is the A that lies 15.9 dB above its threshold.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -21,7 +22,7 @@ from kaldi_mplda.parallel import serial_blas
 SILENT = -100.0
 
 _MARGIN = 15.9
-_EXPONENTS = np.arange(-15, 0)
+_EXPONENTS = np.arange(-15, 5)  # the standard's 15, and more for floats above full scale
 _THRESHOLD_LEVELS = (20 * np.log10(2.0**_EXPONENTS)).tolist()
 
 
@@ -77,11 +78,16 @@ class Voltmeter:
 
 
 def active_level(samples: ArrayLike, rate: int) -> SpeechLevel:
-    """Read one channel of audio, unfiltered, as the ITU's voltmeter does."""
-    signal, meter = as_samples(samples), Voltmeter(check_rate(rate))
+    """Read `samples`, (n,) at `rate` Hz, unfiltered, as the ITU's voltmeter does."""
+    signal = as_samples(samples)
     with serial_blas():
-        for piece in blocks(len(signal), PIECE):
-            meter.add(signal[piece])
+        return read_level((signal[piece] for piece in blocks(len(signal), PIECE)), check_rate(rate))
+
+
+def read_level(pieces: Iterable[Floats], rate: int) -> SpeechLevel:
+    meter = Voltmeter(rate)
+    for piece in pieces:
+        meter.add(piece)
     return meter.level()
 
 

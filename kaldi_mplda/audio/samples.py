@@ -3,7 +3,10 @@
 Levels are in dBov, where a mean square of 1 is 0 dB.
 """
 
+import ctypes
 import math
+import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,14 +20,9 @@ Samples = NDArray[Any]
 
 FULL_SCALE = 32768
 MIN_RATE, MAX_RATE = 1000, 768_000
-# Float files may overshoot 1, but the voltmeter's range ends 10 dB above it.
-MAX_PEAK = 16.0
+MAX_PEAK = 16.0  # float files may overshoot 1; much more means another scale
 # Long signals are worked on in pieces of this many samples, which stay in the processor's cache.
 PIECE = 64_000
-
-# glibc hands arrays of a piece's size back to the kernel, and faulting them in again takes as long
-# as the filtering. Once it has freed a larger block, it keeps them (mallopt(3), M_MMAP_THRESHOLD).
-np.empty(8 << 20, np.uint8)
 
 
 def as_samples(samples: ArrayLike) -> Floats:
@@ -58,7 +56,7 @@ def pick_channel(samples: Samples, channel: int) -> Samples:
 
 
 def to_int16(samples: Floats) -> NDArray[np.int16]:
-    """Round to 16 bits, halves away from zero."""
+    """Round floats with full scale at 1 to 16 bits, halves away from zero, clipping any beyond."""
     scaled = samples * np.float32(FULL_SCALE)
     scaled += np.copysign(np.float32(0.5), samples)
     return np.clip(scaled, -FULL_SCALE, FULL_SCALE - 1, out=scaled).astype(np.int16)
@@ -70,6 +68,15 @@ def check_rate(rate: float) -> int:
             f"the sample rate is {rate}, but must be a whole {MIN_RATE} to {MAX_RATE} Hz"
         )
     return int(rate)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc starts out handing arrays of a piece's size back to the kernel, and faulting them in
+    again doubles our time. Ask for the limits that it would grow to by itself: see mallopt(3)."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
+        mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD
 
 
 def peak(samples: Floats) -> float:

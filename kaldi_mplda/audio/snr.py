@@ -14,21 +14,25 @@ from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.audio.decisions import VadDecisions
-from kaldi_mplda.audio.g712 import RATE, TelephoneBand
+from kaldi_mplda.audio.g712 import FRAME, RATE, TelephoneBand, frame_powers
 from kaldi_mplda.audio.p56 import SILENT, Voltmeter
 from kaldi_mplda.audio.samples import FULL_SCALE, PIECE, as_samples, check_rate, decibels, peak
-from kaldi_mplda.audio.vad import FRAMES_PER_SECOND, find_pauses, quietest_tenth
+from kaldi_mplda.audio.vad import (
+    FEWEST_PAUSES,
+    FRAMES_PER_SECOND,
+    find_mutes,
+    find_pauses,
+    quietest_tenth,
+)
 from kaldi_mplda.errors import InputError, naming
 from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress
 
 MAX_SNR = 100.0
-MIN_SECONDS = 0.2  # of an utterance, and of its pauses
+MIN_SECONDS = 0.2
 
-_FRAME = RATE // FRAMES_PER_SECOND
 _CLIPPED_SHARE = 0.001
-_DIGITAL_SILENCE = 1e-12  # a power 20 dB below the rounding noise of 16 bits
 _LEAST_GIVEN_PAUSES = 0.02  # fewer than this share of the frames are only the noise's lulls
 
 
@@ -47,7 +51,8 @@ class Caveat(Enum):
 
 @dataclass(frozen=True)
 class SnrReading:
-    """`snr` is in dB, the levels in dBov, and `pauses` is the seconds behind `noise_level`."""
+    """`snr` is `speech_level` less `noise_level`, which are in dBov. `pauses` is the seconds in
+    which the noise was read, and `caveats` says why the reading may be off."""
 
     snr: float
     speech_level: float
@@ -57,31 +62,30 @@ class SnrReading:
 
 
 class SnrMeter:
-    """Measures one utterance that arrives in pieces. It keeps one number for each 10 ms."""
+    """Measures one utterance at `rate` Hz that arrives in pieces, keeping a number each 10 ms."""
 
     def __init__(self, rate: int) -> None:
         self._rate = check_rate(rate)
-        self._band = TelephoneBand(self._rate, multiple=_FRAME)
-        self._voltmeter = Voltmeter(RATE)
+        self._band, self._voltmeter = TelephoneBand(self._rate), Voltmeter(RATE)
         self._powers: list[Floats] = []
         self._length = self._clipped = 0
-        # The newest piece waits, so that a short utterance is filtered in one call.
+        # The newest samples wait, so that a short utterance is filtered in one call.
         self._waiting: Floats = np.empty(0, np.float32)
 
     def add(self, samples: ArrayLike) -> None:
-        """Take the next samples: int16, or floats with full scale at 1."""
+        """Take the next `samples`, (n,): int16, or floats with full scale at 1."""
         given = np.atleast_1d(samples)
         for piece in blocks(len(given), PIECE):
-            if len(self._waiting):
+            if len(self._waiting) >= PIECE // 4:
                 self._filter(last=False)
             signal = as_samples(given[piece])
-            self._waiting = signal.copy() if given.dtype == np.float32 else signal
+            self._waiting = np.concatenate([self._waiting, signal])
             self._length += len(signal)
-            if peak(signal) >= 1 - 1 / FULL_SCALE:
-                self._clipped += int(np.count_nonzero(np.abs(signal) >= 1 - 1 / FULL_SCALE))
+            if peak(signal) >= 1 - 1 / FULL_SCALE:  # floats that pass it were not clipped
+                self._clipped += int(np.sum(np.abs(np.abs(signal) - 1) <= 1 / FULL_SCALE))
 
     def finish(self, vad: VadDecisions | ArrayLike | None = None) -> SnrReading:
-        """End the utterance and read it, or raise `Unmeasurable`."""
+        """End the utterance and read it, or raise `Unmeasurable`. `vad` is as in `measure_snr`."""
         seconds = self._length / self._rate
         if seconds < MIN_SECONDS:
             raise Unmeasurable(f"it lasts {seconds:.3f} s, and {MIN_SECONDS} s are needed")
@@ -102,26 +106,22 @@ class SnrMeter:
         signal = self._band(self._waiting, last)
         self._waiting = self._waiting[:0]
         self._voltmeter.add(signal)
-        frames = signal[: len(signal) - len(signal) % _FRAME].reshape(-1, _FRAME)
-        self._powers.append(np.einsum("ij,ij->i", frames, frames))
+        self._powers.append(frame_powers(signal))
 
     def _noise_frames(self, vad: VadDecisions | ArrayLike | None, caveats: list[Caveat]) -> Floats:
         """The powers of the frames in which to read the noise, from the best source there is."""
-        powers = np.concatenate(self._powers, dtype=float) / _FRAME
-        enough = MIN_SECONDS * FRAMES_PER_SECOND
+        frames = np.concatenate(self._powers, dtype=float)
+        recorded = ~find_mutes(frames)
+        powers = frames[recorded]
         if vad is not None:
             decisions = vad if isinstance(vad, VadDecisions) else VadDecisions(vad)
-            shift = _FRAME / self._band.ratio
-            noise = powers[decisions.pauses(len(powers), shift, self._length, self._rate)]
-            if len(noise) >= max(enough, _LEAST_GIVEN_PAUSES * len(powers)):
-                return noise
+            shift = FRAME / self._band.ratio
+            pauses = decisions.pauses(len(frames), shift, self._length, self._rate)[recorded]
+            if pauses.sum() >= max(FEWEST_PAUSES, _LEAST_GIVEN_PAUSES * len(powers)):
+                return powers[pauses]
             caveats.append(Caveat.VAD_REPLACED)
-        # Zero padding at the ends says nothing about the noise, unless no other pause is there.
-        sound = np.flatnonzero(powers > _DIGITAL_SILENCE)
-        inner = powers[sound[0] : sound[-1] + 1] if len(sound) else powers
-        for frames in (inner, powers) if enough <= len(inner) < len(powers) else (powers,):
-            if len(noise := frames[find_pauses(frames)]) >= enough:
-                return noise
+        if len(noise := powers[find_pauses(powers)]) >= FEWEST_PAUSES:
+            return noise
         caveats.append(Caveat.NO_PAUSES)
         return powers[quietest_tenth(powers)]
 
@@ -129,9 +129,9 @@ class SnrMeter:
 def measure_snr(
     samples: ArrayLike, rate: int, vad: VadDecisions | ArrayLike | None = None
 ) -> SnrReading:
-    """Measure one channel of audio: int16, or floats with full scale at 1.
+    """Measure `samples`, (n,) at `rate` Hz: int16, or floats with full scale at 1.
 
-    `vad` replaces the built-in detector with Kaldi's decisions, one for each 10 ms.
+    `vad`, (frames,), replaces the built-in detector with Kaldi's decisions, one for each 10 ms.
     Audio that is too short or silent raises `Unmeasurable`.
     """
     meter = SnrMeter(rate)
@@ -141,7 +141,8 @@ def measure_snr(
 
 
 def measure_snrs(utterances: Sequence[ArrayLike], rate: int) -> list[SnrReading | None]:
-    """Measure many utterances on every core. One that cannot be measured gives None."""
+    """Apply `measure_snr` to `utterances`, all at `rate` Hz, on every core. One that is too short
+    or silent gives None."""
 
     def measure(index: int) -> SnrReading | None:
         with naming(f"utterance {index}"):

@@ -14,7 +14,8 @@ MAX_OVERSHOOT = 0.5  # seconds past the recording's end that are forgiven, as in
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of one channel, in seconds. No `end` means the end of the recording."""
+    """From `start` to `end` seconds of one `channel`. No `end` means the end of the recording.
+    `vad` holds the decisions for this stretch alone, if the built-in detector is not wanted."""
 
     start: float = 0.0
     end: float | None = None
@@ -29,23 +30,21 @@ class Span:
 def measure_spans(
     pieces: Iterable[Samples], rate: int, spans: Mapping[str, Span]
 ) -> dict[str, SnrReading | Unmeasurable]:
-    """Give each span its reading, or the reason why it has none. Spans may overlap.
+    """Give each span its reading, or the reason why it has none. `spans` may overlap.
 
-    `pieces` are consecutive parts of the recording, each (samples,) or (samples, channels); a
-    recording that is in memory is a list of one. No more than one piece is held at a time.
+    `pieces` are consecutive parts of a recording at `rate` Hz, each (samples,) or (samples,
+    channels); one that is in memory is a list of one. Only one piece is held at a time.
     """
 
     def sample(seconds: float) -> int:
         return int(seconds * rate + 0.5)
 
     def finish(key: str, meter: SnrMeter) -> None:
-        try:
-            results[key] = meter.finish(spans[key].vad)
-        except Unmeasurable as reason:
-            results[key] = reason.with_traceback(None)
-        except InputError:
-            with naming(f"utterance {quoted(key)}"):
-                raise
+        with naming(f"utterance {quoted(key)}"):
+            try:
+                results[key] = meter.finish(spans[key].vad)
+            except Unmeasurable as reason:
+                results[key] = reason.with_traceback(None)
 
     check_rate(rate)
     results: dict[str, SnrReading | Unmeasurable] = {}

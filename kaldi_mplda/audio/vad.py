@@ -6,11 +6,15 @@ threshold rises with the noise's own unsteadiness, which shows in how widely the
 are spread, and it follows the background where that swells for longer than a syllable lasts.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from kaldi_mplda.arrays import Bools, Floats
 
 FRAMES_PER_SECOND = 100
+FEWEST_PAUSES = 20  # frames in which noise can be read
 
 _SMOOTHING = np.convolve(np.ones(7), np.ones(5)) / 35
 _SWELL = 60  # frames on each side: speech dips at least once in 1.2 s
@@ -21,11 +25,42 @@ _SPREAD_WEIGHT = 2.5  # further dB for each dB from the 5th to the 20th percenti
 # it is both this many dB above the quiet frames and within this many of the loud ones.
 _ALWAYS_ABOVE, _ALWAYS_WITHIN = 11.0, 20.0
 _FEW, _GAP_MARGIN = 0.12, 6.0  # a share of the frames, and dB
+# Powers under which silence may lie. The loudest, that of A-law, is at -72 dBov.
+_SILENCE_CEILINGS = 10 ** (np.arange(-64, -125, -1) / 10)
+
+
+def find_mutes(powers: Floats) -> Bools:
+    """Mark padding and mutes: silence that interrupts a recording with a background of its own.
+
+    Silence is whatever is very quiet and has next to no frames in the 6 dB above it, be it zeros,
+    a codec's idle pattern or dither. Where it stands in for the pauses, as after a noise gate,
+    the recording is clean and nothing is marked.
+    """
+    nothing = np.zeros(len(powers), bool)
+    if powers.min() > _SILENCE_CEILINGS[0]:
+        return nothing
+    below, near = np.searchsorted(np.sort(powers), [_SILENCE_CEILINGS, 4 * _SILENCE_CEILINGS])
+    apart = _SILENCE_CEILINGS[near - below < 0.02 * (len(powers) - near)]
+    silent = _sliding(np.maximum, powers < apart.max(initial=0), 2)  # with its edges
+    if not silent.any() or len(sound := powers[~silent]) < FEWEST_PAUSES:
+        return nothing
+    levels = _levels(sound, np.full(3, 1 / 3))
+    p5, quiet, p20, median, loud = _percentiles(levels, 5, 10, 20, 50, 95)
+    if loud - quiet < 4:  # a steady sound and silence: neither is the other's background
+        return nothing
+    # A background is level, or shows in pauses that hold a good part of the quietest frames.
+    pauses = find_pauses(sound) & ~_sliding(np.maximum, silent, _HANGOVER)[~silent]
+    if p20 - p5 < 2 or pauses[levels <= p20].mean() > 0.3:
+        return silent
+    # Without one, silence is a pause if the sound fades into it, or has deep dips all around it.
+    fades = _sliding(np.maximum, silent, 4)[~silent][levels <= quiet].mean() > 0.1
+    is_inside = np.diff(np.flatnonzero(~silent)).max() > 1
+    return nothing if is_inside and (fades or median - p5 > 20) else silent
 
 
 def find_pauses(powers: Floats) -> Bools:
     """Mark the frames that hold no speech. `powers` is each frame's mean square."""
-    levels = 10 * np.log10(_smoothed(powers, _SMOOTHING) + 1e-20)
+    levels = _levels(powers, _SMOOTHING)
     p5, quiet, p20, loud = _percentiles(levels, 5, 10, 20, 95)
     # A morphological opening takes away every peak narrower than its window.
     background = _sliding(np.maximum, _sliding(np.minimum, levels, _SWELL), _SWELL)
@@ -49,8 +84,8 @@ def quietest_tenth(powers: Floats) -> Bools:
 def _near_gaps(powers: Floats, margin: float) -> Bools:
     """The quietest tenth of the frames, each taken with its neighbours, and those within
     `margin` dB of them."""
-    brief = _smoothed(powers, np.full(3, 1 / 3))
-    return brief <= _percentiles(brief, 10)[0] * 10 ** (margin / 10)
+    brief = _levels(powers, np.full(3, 1 / 3))
+    return brief <= _percentiles(brief, 10)[0] + margin
 
 
 def _percentiles(values: Floats, *percents: int) -> list[float]:
@@ -58,13 +93,14 @@ def _percentiles(values: Floats, *percents: int) -> list[float]:
     return [float(ranked[(len(ranked) - 1) * percent // 100]) for percent in percents]
 
 
-def _smoothed(values: Floats, weights: Floats) -> Floats:
+def _levels(powers: Floats, weights: Floats) -> Floats:
+    """Smooth, and convert to dB."""
     reach = len(weights) // 2
-    mirrored = np.concatenate([values[:reach][::-1], values, values[-reach:][::-1]])
-    return np.convolve(mirrored, weights, "valid")
+    mirrored = np.concatenate([powers[:reach][::-1], powers, powers[-reach:][::-1]])
+    return 10 * np.log10(np.convolve(mirrored, weights, "valid") + 1e-20)
 
 
-def _sliding(extreme: np.ufunc, values: Floats, reach: int) -> Floats:
+def _sliding(extreme: np.ufunc, values: NDArray[Any], reach: int) -> NDArray[Any]:
     """The least or greatest value within `reach` places of each, by doubling the window."""
     result = np.concatenate([values[:1].repeat(reach), values, values[-1:].repeat(reach)])
     width = 1

@@ -1,13 +1,14 @@
 """wav-add-noise: make noisy copies of speech."""
 
+from collections import UserDict
 from contextlib import ExitStack
 from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kaldi_mplda.cli.program import NothingDone, Program, log
 from kaldi_mplda.errors import InputError, naming, quoted, warn
 from kaldi_mplda.kaldi.options import Option
-from kaldi_mplda.kaldi.streams import is_table, open_output
+from kaldi_mplda.kaldi.streams import display_name, is_table, open_output
 from kaldi_mplda.kaldi.text import number_list
 
 if TYPE_CHECKING:
@@ -29,10 +30,9 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
     import numpy as np
 
     from kaldi_mplda.audio import NoiseMixer, to_int16
-    from kaldi_mplda.audio.samples import Samples, as_samples, pick_channel
+    from kaldi_mplda.audio.samples import as_samples, pick_channel
     from kaldi_mplda.kaldi.wave import Recording, choose_channel, encode_wave
-    from kaldi_mplda.kaldi.wave_lookup import look_up_recordings
-    from kaldi_mplda.kaldi.wave_tables import map_recordings, single_entry, wave_entries
+    from kaldi_mplda.kaldi.wave_tables import WaveEntry, map_recordings, wave_entries
     from kaldi_mplda.kaldi.writers import TableWriter, open_table
 
     with naming("--snr"):
@@ -44,16 +44,7 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
         )
     if options.key and is_table(speech_in):
         raise InputError("--key is for a single file; a table has keys of its own")
-
-    def read_noise(_: str, audio: Recording) -> tuple[Samples, int]:
-        if not len(samples := as_samples(pick_channel(audio.read(), 0))):
-            raise InputError("the noise has no samples")
-        return samples, audio.rate
-
-    noises = look_up_recordings(noise_in, read_noise)
-    if not noises:
-        raise InputError(f"{noise_in} holds no noise")
-    mixer = NoiseMixer(noises, snr, options.seed, options.noise_offset)
+    mixer = NoiseMixer(_read_noises(noise_in), snr, options.seed, options.noise_offset)
 
     def mix(key: str, audio: Recording) -> tuple[bytes, str] | None:
         channel = choose_channel(key or speech_in, audio, options.channel)
@@ -75,7 +66,7 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
             entries = wave_entries(speech_in)
             table = stack.enter_context(open_table(wav_out))
         else:
-            entries = [single_entry(options.key or "", speech_in)]
+            entries = [WaveEntry(options.key or "", speech_in, display_name(speech_in))]
             file = stack.enter_context(open_output(wav_out))
             table = TableWriter(lambda _, data: file.writelines([data]), binary=True)
         for key, result in stack.enter_context(map_recordings(mix, entries)):
@@ -91,6 +82,32 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
         if report:
             report.flush()  # a full disk must show before the audio is put in place
     log.info("Added noise to %d utterances, left out %d", done, failed)
+
+
+def _read_noises(name: str) -> UserDict[str, Any]:
+    """Map keys to (samples, rate). A script's files are read at each look-up, so it may list more
+    audio than memory holds. What the 'p' flag forgives has no samples, and so is never used."""
+    from kaldi_mplda.audio.samples import as_samples, check_rate, pick_channel
+    from kaldi_mplda.kaldi.wave import Recording
+    from kaldi_mplda.kaldi.wave_tables import WaveEntry, wave_entries
+
+    def read(_: str, audio: Recording) -> tuple[Any, int]:
+        return as_samples(pick_channel(audio.read(), 0)), check_rate(audio.rate)
+
+    class Noises(UserDict[str, Any]):
+        def __getitem__(self, key: str) -> Any:
+            found = self.data[key]
+            return (found.apply(read) if on_demand else found) or ([], 0)
+
+    table = (
+        wave_entries(name)
+        if is_table(name)
+        else iter([WaveEntry("noise", name, display_name(name))])
+    )
+    on_demand = isinstance(table, list)
+    if not (noises := Noises({e.key: e if on_demand else e.apply(read) for e in table})):
+        raise InputError(f"{name} holds no noise")
+    return noises
 
 
 def _parse_snr(text: str | None) -> "list[float] | SnrRange":

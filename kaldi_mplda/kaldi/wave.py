@@ -5,10 +5,10 @@ unless it is a file of its own already.
 """
 
 import os
-import stat
+import struct
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
@@ -19,18 +19,17 @@ from numpy.typing import NDArray
 from kaldi_mplda.errors import InputError, quoted, warn
 from kaldi_mplda.kaldi.streams import display_name, open_input, split_offset
 from kaldi_mplda.kaldi.wave_header import (
+    PCM,
     RIFF,
     WaveHeader,
     encode_header,
-    mono_pcm16,
     read_header,
     read_pieces,
+    skip,
 )
 
 _OTHER_FORMATS = (b"fLaC", b"NIST", b"OggS", b"FORM", b"RIFX", b"RF64", b"ID3")
-_PIECE_SAMPLES = 1 << 18
 _SPOOL_MEMORY = 4 << 20
-_UNKNOWN_LENGTH = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -47,27 +46,49 @@ class Recording:
 
 
 @contextmanager
-def open_recording(rxfilename: str) -> Iterator[Recording]:
-    """Open what a line of wav.scp names: a file, an archive offset or a pipe."""
-    with open_input(rxfilename) as stream:
-        magic = stream.read(4)
-        if magic == RIFF:
-            in_archive = split_offset(rxfilename)[1] > 0
-            header = read_header(stream, in_archive)
-            data = sample_bytes(stream, header, None if in_archive else display_name(rxfilename))
-            with decode_wave(header, data) as recording:
-                yield recording
-        elif magic.startswith(_OTHER_FORMATS):
-            with _as_file(magic, stream) as file, _decode_file(file) as recording:
-                yield recording
-        elif magic:
-            start = quoted(magic + stream.read(20))
+def open_recording(source: str | IO[bytes]) -> Iterator[Recording]:
+    """Open what a line of wav.scp names (a file, an archive offset or a pipe), or what
+    `take_recording` gave."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(open_input(source) if isinstance(source, str) else source)
+        name = source if isinstance(source, str) and not split_offset(source)[1] else None
+        if (start := stream.read(4)) == RIFF:
+            header = read_header(stream, in_archive=name is None)
+            data, channels = _sample_bytes(stream, header, name), header.channels
+            if header.is_pcm16:
+                flat = (np.frombuffer(b, "<i2", len(b) // (2 * channels) * channels) for b in data)
+                yield Recording(header.rate, channels, (x.reshape(-1, channels) for x in flat))
+                return
+            stream = stack.enter_context(_spool_wave(header, data))
+        elif not start:
+            stack.close()  # first, since a pipe's own failure says more
+            raise InputError("there is no audio: the input is empty")
+        elif not start.startswith(_OTHER_FORMATS):
             raise InputError(
-                f"this is not WAV, FLAC or SPHERE audio: it starts {start}; "
+                f"this is not audio that we read: it starts {quoted(start + stream.read(20))}; "
                 "a list or an archive needs 'scp:' or 'ark:' before its name"
             )
-    if not magic:  # only now, since a pipe's own failure says more
-        raise InputError("there is no audio: the input is empty")
+        elif not (stream.seekable() and stream.tell() == len(start)):
+            stream = stack.enter_context(_spool(chain([start], read_pieces(stream, None))))
+        from kaldi_mplda.kaldi.wave_decoder import Decoder
+
+        decoder = stack.enter_context(Decoder(stream))
+        yield Recording(decoder.samplerate, decoder.channels, decoder.pieces())
+
+
+def take_recording(archive: IO[bytes]) -> IO[bytes]:
+    """Copy the entry that comes next in an archive into a file of its own."""
+    if (start := archive.read(4)) != RIFF:
+        if RIFF.startswith(start):
+            raise InputError("truncated: no audio follows the key")
+        raise InputError(
+            f"expected WAV audio, found {quoted(start + archive.read(20))}; "
+            "a wav.scp is read with 'scp:', and vectors or features are not audio"
+        )
+    header = read_header(archive, in_archive=True)
+    file = _spool_wave(header, _sample_bytes(archive, header, None))
+    skip(archive, header.trailer)
+    return file
 
 
 def choose_channel(key: str, recording: Recording, channel: int) -> int:
@@ -77,7 +98,13 @@ def choose_channel(key: str, recording: Recording, channel: int) -> int:
     return max(channel, 0)
 
 
-def sample_bytes(stream: IO[bytes], header: WaveHeader, name: str | None) -> Iterator[bytes]:
+def encode_wave(samples: NDArray[np.int16], rate: int) -> bytes:
+    """One channel as the WAV file that Kaldi reads."""
+    header = encode_header(struct.pack("<HHIIHH", PCM, 1, rate, 2 * rate, 2, 16), samples.nbytes)
+    return b"".join([header, np.ascontiguousarray(samples, "<i2").data])
+
+
+def _sample_bytes(stream: IO[bytes], header: WaveHeader, name: str | None) -> Iterator[bytes]:
     """The samples after a header. If some are missing, a file of its own (which has a `name`)
     gets a warning, as in Kaldi, because converters often guess the size. An archive fails."""
     size = 0
@@ -88,92 +115,29 @@ def sample_bytes(stream: IO[bytes], header: WaveHeader, name: str | None) -> Ite
         problem = f"truncated: the header promises {header.size} bytes of audio, but {size} follow"
         if name is None:
             raise InputError(problem)
-        warn(f"{name}: {problem}")
+        warn(f"{display_name(name)}: {problem}")
 
 
-@contextmanager
-def decode_wave(header: WaveHeader, data: Iterable[bytes]) -> Iterator[Recording]:
-    """Decode the pieces that `sample_bytes` gave."""
-    channels = header.channels
-    if header.is_pcm16:
-        flat = (np.frombuffer(b, "<i2", len(b) // (2 * channels) * channels) for b in data)
-        yield Recording(header.rate, channels, (piece.reshape(-1, channels) for piece in flat))
-        return
+def _spool_wave(header: WaveHeader, data: Iterable[bytes]) -> IO[bytes]:
+    """A WAV file whose header gives the true size."""
     blank = encode_header(header.format_chunk, 0)
-    with spool(chain([blank], data)) as file:
-        size = file.tell() - len(blank)
-        file.seek(0)
-        file.write(encode_header(header.format_chunk, size))
-        with _decode_file(file) as recording:
-            yield recording
-
-
-def encode_wave(samples: NDArray[np.int16], rate: int) -> bytes:
-    """One channel as the WAV file that Kaldi reads."""
-    header = encode_header(mono_pcm16(rate), samples.nbytes)
-    return b"".join([header, np.ascontiguousarray(samples, "<i2").data])
-
-
-def spool(data: Iterable[bytes]) -> IO[bytes]:
-    """Keep bytes for later: in memory if they are few, else in a temporary file with no name."""
-    file = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY)  # noqa: SIM115 (the caller closes it)
-    try:
-        for piece in data:
-            file.write(piece)
-        file.flush()
-    except BaseException as error:
-        file.close()
-        if isinstance(error, OSError):
-            raise InputError(f"cannot copy the audio to a temporary file: {error}") from None
-        raise
+    file = _spool(chain([blank], data))
+    size = file.seek(0, os.SEEK_END) - len(blank)
+    file.seek(0)
+    file.write(encode_header(header.format_chunk, size))
+    file.seek(0)
     return file
 
 
-@contextmanager
-def _as_file(start: bytes, stream: IO[bytes]) -> Iterator[IO[bytes]]:
-    if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and stream.tell() == len(start):
-        yield stream
-    else:
-        with spool(chain([start], read_pieces(stream, None))) as file:
-            yield file
-
-
-@contextmanager
-def _decode_file(file: IO[bytes]) -> Iterator[Recording]:
-    import soundfile
-
-    class Forwards(soundfile.SoundFile):  # type: ignore[misc]
-        def seekable(self) -> bool:
-            """Stop the seek after each read, which fails in a FLAC of unknown length."""
-            return False
-
-    def pieces() -> Iterator[NDArray[Any]]:
-        count, step = 0, _PIECE_SAMPLES // sound.channels
-        with _explained():
-            while len(piece := sound.read(step, "float32", always_2d=True)):
-                count += len(piece)
-                yield piece
-        if sound.format == "FLAC" and count < sound.frames < _UNKNOWN_LENGTH:
-            raise InputError(f"truncated: {sound.frames} samples are due, but {count} follow")
-
-    # A descriptor, because Ctrl-C would be lost in the callbacks that read a Python file.
-    descriptor = os.dup(file.fileno())
-    file.flush()
-    os.lseek(descriptor, 0, os.SEEK_SET)
-    with _explained():
-        sound = Forwards(descriptor)
-    with sound:
-        yield Recording(sound.samplerate, sound.channels, pieces())
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    import soundfile
-
-    try:
-        yield
-    except soundfile.LibsndfileError as error:
-        raise InputError(
-            f"cannot decode the audio ({error.error_string.rstrip('.')}); if it is not damaged, "
-            "convert it in a pipe, such as 'sph2pipe -f wav FILE |' for compressed SPHERE"
-        ) from None
+def _spool(data: Iterable[bytes]) -> IO[bytes]:
+    """Keep bytes for later: in memory if they are few, else in a temporary file with no name."""
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_MEMORY))
+        try:
+            for piece in data:
+                file.write(piece)
+            file.seek(0)
+        except OSError as error:
+            raise InputError(f"cannot copy the audio to a temporary file: {error}") from None
+        on_failure.pop_all()
+    return file

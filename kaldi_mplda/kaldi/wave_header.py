@@ -11,11 +11,8 @@ from typing import IO
 from kaldi_mplda.errors import InputError
 
 RIFF = b"RIFF"
-MAX_DATA_BYTES = 0xFFFF_0000
+PCM, _EXTENSIBLE = 1, 0xFFFE
 
-_PCM, _EXTENSIBLE = 1, 0xFFFE
-# What programs put for the size when they write to a pipe: "read to the end".
-_UNKNOWN_SIZES = (0, 0x7FFF_F000, 0x7FFF_FFFF, 0xFFFF_FFFF)
 _MAX_CHUNKS, _MAX_FORMAT_BYTES, _MAX_CHANNELS = 64, 1024, 1024
 _READ_BYTES = 1 << 19
 
@@ -32,6 +29,12 @@ class WaveHeader:
     trailer: int
 
 
+def means_unknown(size: int) -> bool:
+    """Whether this is what programs put for a size when they write to a pipe: a huge round
+    number, which some of them take down to whole frames."""
+    return any(abs(size - huge) <= 1 << 16 for huge in (0x7F00_0000, 1 << 31, 1 << 32))
+
+
 def read_header(stream: IO[bytes], in_archive: bool) -> WaveHeader:
     """Read from just after 'RIFF' up to the first sample."""
     left, kind = struct.unpack("<I4s", _exactly(stream, 8))
@@ -43,7 +46,7 @@ def read_header(stream: IO[bytes], in_archive: bool) -> WaveHeader:
         left -= 8
         if name == b"data":
             # An archive's empty entry must not swallow the entries after it.
-            if size in _UNKNOWN_SIZES and not (in_archive and size == left == 0):
+            if means_unknown(size) or (size == 0 and not (in_archive and left == 0)):
                 return _header(format_chunk, None, 0)
             return _header(format_chunk, size, max(left - size, 0))
         size += size % 2
@@ -58,15 +61,10 @@ def read_header(stream: IO[bytes], in_archive: bool) -> WaveHeader:
 
 
 def encode_header(format_chunk: bytes, size: int) -> bytes:
-    if size > MAX_DATA_BYTES:
+    if size > 0xFFFF_0000:
         raise InputError(f"a WAV file holds at most 4 GiB, and this one needs {size} bytes")
     start = struct.pack("<4s4sI", b"WAVE", b"fmt ", len(format_chunk)) + format_chunk + b"data"
     return RIFF + struct.pack("<I", len(start) + 4 + size) + start + struct.pack("<I", size)
-
-
-def mono_pcm16(rate: int) -> bytes:
-    """The format chunk that Kaldi reads."""
-    return struct.pack("<HHIIHH", _PCM, 1, rate, 2 * rate, 2, 16)
 
 
 def read_pieces(stream: IO[bytes], size: int | None, multiple: int = 1) -> Iterator[bytes]:
@@ -96,7 +94,7 @@ def _header(format_chunk: bytes, size: int | None, trailer: int) -> WaveHeader:
         encoding = int.from_bytes(format_chunk[24:26], "little")
     if not 1 <= channels <= _MAX_CHANNELS:
         raise InputError(f"there are {channels} channels, but there must be 1 to {_MAX_CHANNELS}")
-    is_pcm16 = encoding == _PCM and bits == 16
+    is_pcm16 = encoding == PCM and bits == 16
     if is_pcm16 and frame_bytes != 2 * channels:
         raise InputError(f"damaged WAV header: {channels} channels in {frame_bytes} bytes")
     return WaveHeader(format_chunk, rate, channels, is_pcm16, size, trailer)

@@ -1,4 +1,4 @@
-"""Simulated audio for the tests of this folder."""
+"""Audio for the tests of this folder."""
 
 from functools import cache
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from benchmarks import snr_accuracy
 from benchmarks.audio import simulated_speech
 from kaldi_mplda.audio import to_int16
 
@@ -20,6 +21,12 @@ def talk():
         return to_int16(simulated_speech(seconds, rate, seed) + noise)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def voices(shared):
+    """Real speech: twelve clips each of eight readers."""
+    return snr_accuracy.speakers(shared / "audio/LibriSpeech/eval-small")[::3]
 
 
 @pytest.fixture

@@ -147,6 +147,18 @@ def test_noise_comes_from_an_archive_or_the_readable_part_of_a_list(sh):
     assert sh(add("scp,p:<(echo gone gone.wav; echo n n0.wav)")).stdout == expected
 
 
+def test_empty_and_silent_noises_are_passed_over(sh, fails, tmp_path):
+    soundfile.write(tmp_path / "empty.wav", np.zeros(0), 8000)
+    soundfile.write(tmp_path / "idle.wav", np.zeros(80000), 8000, "ALAW")
+    soundfile.write(tmp_path / "nan.wav", np.full(800, np.nan), 8000, "FLOAT")
+    (tmp_path / "bad.scp").write_text("a empty.wav\nb idle.wav\n")
+    add = "wav-add-noise --snr=6 --noise-offset=5 scp:wav.scp {} ark:-".format
+    expected = sh(add("n0.wav")).stdout
+    assert sh(add("scp:<(cat bad.scp; echo n n0.wav)")).stdout == expected
+    assert sh(add("scp,p:<(cat bad.scp; echo c nan.wav; echo n n0.wav)")).stdout == expected
+    assert "every noise is empty or silent" in fails(add("scp:bad.scp"))
+
+
 def test_kaldi_reads_our_audio(kaldi, sh, tmp_path):
     sh("wav-add-noise --snr=6 scp:wav.scp scp:noise.scp ark,scp:all.ark,all.scp")
     pipes = 'awk \'{print $1, "wav-add-noise --snr=6 --key=" $1, $2, "scp:noise.scp - |"}\' wav.scp'
@@ -191,6 +203,48 @@ def test_bad_input_names_its_cause_and_keeps_the_earlier_output(fails, tmp_path,
     assert re.search(cause, fails(command))
     assert (tmp_path / "out").read_text() == "earlier"
     assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compute-snr scp:wav.scp scp:wav.scp",
+        "compute-snr scp:wav.scp ark,t:wav.scp",
+        "compute-snr scp:wav.scp ark,t:soft",
+        "compute-snr scp:wav.scp ark,t:hard",
+        "compute-snr scp:offset.scp ark:u.ark",
+        "compute-snr ark:u.ark ark:u.ark",
+        "compute-snr scp:<(echo 'u cat u0.wav |') ark:u0.wav",
+        "compute-snr --segments=segments scp:wav.scp ark:segments",
+        "compute-snr --segments=segments scp:wav.scp ark:u3.wav",
+        "compute-snr --vad=ark:vad scp:wav.scp ark:vad",
+        "compute-snr --vad=scp:<(echo u0 vad:3) scp:wav.scp ark:vad",
+        ADD + "scp:wav.scp n0.wav scp:wav.scp",
+        ADD + "scp:wav.scp n0.wav ark,scp:new.ark,wav.scp",
+        ADD + "scp:offset.scp n0.wav ark:u.ark",
+        ADD + "ark:u.ark n0.wav ark:u.ark",
+        ADD + "ark:u.ark n0.wav scp:<(echo u u.ark)",
+        ADD + "scp:wav.scp scp:noise.scp ark:n1.flac",
+        ADD + "scp:wav.scp scp:offset.scp ark:u.ark",
+        ADD + "scp:wav.scp ark:u.ark ark:u.ark",
+        ADD + "u0.wav n0.wav soft",
+        ADD + "u0.wav n0.wav n0.wav",
+        ADD + "- n0.wav hard < u0.wav",
+        ADD + "--report=noise.scp scp:wav.scp scp:noise.scp ark:new.ark",
+        ADD + "--report=u3.wav scp:wav.scp n0.wav ark:new.ark",
+        ADD + "--report=hard u0.wav n0.wav new.wav",
+    ],
+)
+def test_nothing_that_is_read_is_written_over(fails, tmp_path, command):
+    (tmp_path / "soft").symlink_to("u0.wav")
+    os.link(tmp_path / "u0.wav", tmp_path / "hard")
+    (tmp_path / "u.ark").write_bytes(b"u " + (tmp_path / "u0.wav").read_bytes())
+    (tmp_path / "offset.scp").write_text("u u.ark:2\n")
+    (tmp_path / "segments").write_text("a u0 0 2\n")
+    (tmp_path / "vad").write_text(f"u0 [ {'1 ' * 398}]\n")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "will not write" in fails(command)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def working_in(folder):

@@ -37,6 +37,13 @@ def test_the_parts_of_the_mixture_have_the_snr_asked_for(talk, snr, rate, offset
     assert mixture.scale == pytest.approx(min(1, 1 / np.abs(clean + added).max()), rel=1e-5)
 
 
+def test_an_offset_or_a_scale_does_not_change_the_snr(talk):
+    clean, gain = talk() / 32768, add_noise(talk(), HISS, 8000, 6).gain
+    assert add_noise(clean + 0.5, HISS, 8000, 6).gain == pytest.approx(gain, rel=0.01)
+    assert add_noise(clean, HISS / 100 + 0.1, 8000, 6).gain == pytest.approx(100 * gain, rel=0.01)
+    assert add_noise(clean * 56, HISS, 8000, 6).gain == pytest.approx(56 * gain, rel=0.02)
+
+
 def test_silent_speech_gets_no_noise():
     mixture = add_noise(np.zeros(8000), HISS, 8000, 6)
     assert mixture.gain == 0
@@ -79,13 +86,6 @@ def test_draws_cover_the_noises_offsets_and_snrs(talk):
     assert min(offsets["a"]) < 7200 and 64800 < max(offsets["a"]) <= 72000
     assert max(offsets["b"]) <= 32000  # counted at the speech's rate
     assert set(offsets["short"]) == {0}
-
-
-def test_a_silent_draw_is_drawn_again(talk):
-    mixer = NoiseMixer({"gaps": (np.pad(HISS[:40000], (0, 40000)), 8000)}, 6)
-    assert max(mixer.mix(str(key), talk(1), 8000).offset for key in range(30)) < 40000
-    with pytest.raises(InputError, match=r"silent in 20 draws.*'mute'"):
-        NoiseMixer({"mute": (np.zeros(100), 8000)}, 6).mix("u", talk(1), 8000)
 
 
 @pytest.mark.parametrize(

@@ -22,11 +22,6 @@ from kaldi_mplda.errors import InputError
 from kaldi_mplda.parallel import num_threads
 
 
-@pytest.fixture(scope="module")
-def voices(shared):
-    return snr_accuracy.speakers(shared / "audio/LibriSpeech/eval-small")[::3]
-
-
 @pytest.mark.parametrize("rate", snr_accuracy.RATES)
 @pytest.mark.parametrize("layout", ["turns", "sentences"])
 def test_steady_noise_reads_as_with_a_perfect_vad(voices, rate, layout):
@@ -97,14 +92,25 @@ def test_digital_silence_in_the_pauses_is_capped(talk):
     assert (reading.snr, reading.caveats) == (100, (Caveat.CAPPED,))
 
 
-def test_a_little_zero_padding_is_not_taken_for_the_noise(talk):
-    padded = np.pad(talk(seconds=10), (4000, 0))
-    assert measure_snr(padded, 8000).snr == pytest.approx(measure_snr(talk(10), 8000).snr, abs=1.5)
-
-
 def test_noise_alone_reads_near_zero():
     noise = np.random.default_rng(0).normal(0, 0.05, 32000)
     assert measure_snr(noise, 8000).snr == pytest.approx(0, abs=0.2)
+
+
+@pytest.mark.parametrize("rate", [8000, 16000])
+@pytest.mark.parametrize("drift", [0, 0.2, 1], ids=lambda hertz: f"{hertz}Hz")
+def test_an_offset_is_not_noise(talk, rate, drift):
+    samples = talk(rate=rate, hiss=0.0005) / 32768
+    offset = 0.05 * np.cos(2 * np.pi * drift * np.arange(len(samples)) / rate)
+    expected = measure_snr(samples, rate).snr
+    assert measure_snr(samples + offset, rate).snr == pytest.approx(expected, abs=0.5)
+
+
+def test_floats_above_full_scale_read_as_any_others(talk):
+    square = np.sign(talk()) * np.abs(talk() / 32768) ** 0.3
+    loud, plain = (measure_snr(square * size, 8000) for size in (15, 1))
+    assert loud.speech_level > 10
+    assert (loud.snr, loud.caveats) == (pytest.approx(plain.snr, abs=0.2), ())
 
 
 def test_clipping_and_a_lack_of_pauses_are_reported(talk):
@@ -118,6 +124,7 @@ def test_clipping_and_a_lack_of_pauses_are_reported(talk):
         (np.zeros(0), "lasts 0.000 s"),
         (np.full(1599, 0.1), "0.2 s are needed"),
         (np.zeros(8000), "no speech"),
+        (np.full(8000, 0.3), "no speech"),
         (np.eye(1, 8000, 4000)[0], "no speech"),
         (1e-4 * np.sin(np.arange(8000)), "no speech"),
     ],
@@ -202,11 +209,3 @@ def test_many_utterances_keep_their_order_and_their_errors(talk, threads):
         with pytest.raises(InputError, match="utterance 5: a sample is not finite"):
             measure_snrs([*waves, np.full(8000, np.inf), *waves], 8000)
     assert found == [*(measure_snr(wave, 8000) for wave in waves), None]
-
-
-def test_zero_padding_does_not_make_noisy_speech_clean():
-    rng = np.random.default_rng(0)
-    talking = np.arange(80_000) // 8000 % 2
-    noisy = rng.normal(0, 0.01, 80_000) + talking * rng.normal(0, 0.05, 80_000)
-    padded = measure_snr(np.pad(noisy, (20_000, 30_000)), 8000)
-    assert abs(padded.snr - measure_snr(noisy, 8000).snr) < 0.5

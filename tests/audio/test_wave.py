@@ -84,13 +84,39 @@ def test_frames_stay_whole_from_piece_to_piece(saved):
     np.testing.assert_array_equal(read(saved(encoded(samples, "WAV", "PCM_16"))), samples)
 
 
-@pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
 @pytest.mark.parametrize(
-    "sizes", [(0, 0), (36, 0), (0xFFFFFFFF, 0xFFFFFFFF), (0x7FFFF024, 0x7FFFF000)]
+    "sizes",
+    [(0, 0), (36, 0), (0xFFFFFFFF, 0xFFFFFFFF)]
+    + [(size + 36, size) for size in (0x7FFFF000, 0x7FFFEFFF, 0x7FFFEFFC, 0x7FFF0000, 1 << 31)],
 )
+@pytest.mark.filterwarnings("error")
 def test_a_streamed_header_reads_to_the_end(saved, subtype, sizes):
     path = saved(sized(encoded(RAMP, "WAV", subtype), *sizes))
     assert read(f"cat {path} |").shape == read(path).shape == (len(RAMP), 1)
+
+
+@pytest.mark.parametrize("size", [0, 0x7F000008])
+def test_a_streamed_aiff_reads_to_the_end(saved, size):
+    aiff = bytearray(encoded(RAMP, "AIFF", "PCM_16"))
+    for at in (4, aiff.index(b"SSND") + 4):
+        aiff[at : at + 4] = struct.pack(">I", size)
+    assert len(read(saved(aiff))) == len(RAMP)
+
+
+CONTAINERS = [(kind, None) for kind in ("NIST", "AIFF", "OGG", "FLAC", "RF64", "SVX")]
+CONTAINERS += [("OGG", "OPUS"), ("NIST", "ULAW"), ("AIFF", "IMA_ADPCM")]
+
+
+@pytest.mark.parametrize(("kind", "subtype"), CONTAINERS)
+@pytest.mark.parametrize("name", ["{}", "cat {} |"])
+def test_a_cut_file_is_refused_wherever_it_was_cut(saved, kind, subtype, name):
+    whole = encoded(np.random.default_rng(0).normal(0, 0.1, 40000), kind, subtype)
+    assert len(read(name.format(saved(whole)))) >= 40000
+    last_page = [whole.rindex(b"OggS") + step for step in (0, 3, 9, 27)] if kind == "OGG" else []
+    for end in (len(whole) // 2, len(whole) - 500, len(whole) - 20, *last_page):
+        with pytest.raises(InputError, match=r"truncated|cannot decode"):
+            read(name.format(saved(whole[:end])))
 
 
 def test_a_flac_of_unknown_length_reads_to_the_end(saved):

@@ -1,0 +1,79 @@
+"""Decode with soundfile, and notice a file that was cut short, which libsndfile does not mind."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import soundfile
+
+from kaldi_mplda.arrays import Floats
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.kaldi.wave_header import means_unknown
+
+_PIECE_SAMPLES = 1 << 18
+_END_BYTES = 1 << 16  # more than an Ogg page
+# libsndfile fits its count to the file, and only its log keeps what the header claimed.
+_LOGGED_BYTES = re.compile(
+    r"^ *(?:SSND|BODY|data|Data Size|Data length|riff|Riff size)[ :]+(\d+) \(?should be (\d+)", re.M
+)
+_LOGGED_FRAMES = re.compile(r"^ +(?:Frames|Rows : \d+ +Cols) +: (\d+)$", re.M)
+_LOGGED_CUT = re.compile(r"^(\*\*\* File seems to be truncated|Seems to be a truncated)", re.M)
+
+
+class Decoder(soundfile.SoundFile):  # type: ignore[misc]
+    """Reads a file that has a descriptor, forwards."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        file.seek(max(file.seek(0, os.SEEK_END) - _END_BYTES, 0))
+        self._tail = file.read()
+        file.seek(0)
+        self._head = file.read(_END_BYTES)
+        # A descriptor, because Ctrl-C would be lost in the callbacks that read a Python file.
+        os.lseek(descriptor := os.dup(file.fileno()), 0, os.SEEK_SET)
+        try:
+            super().__init__(descriptor)
+        except soundfile.LibsndfileError as error:
+            raise _undecodable(error) from None
+
+    def seekable(self) -> bool:
+        """Stop the seek after each read, which fails in a FLAC of unknown length."""
+        return False
+
+    def pieces(self) -> Iterator[Floats]:
+        """All the samples, each piece (samples, channels)."""
+        count, step = 0, _PIECE_SAMPLES // self.channels
+        try:
+            while len(piece := self.read(step, "float32", always_2d=True)):
+                count += len(piece)
+                yield piece
+        except soundfile.LibsndfileError as error:
+            raise _undecodable(error) from None
+        if self._is_cut(count):
+            raise InputError(f"truncated: the {self.format} file breaks off after {count} samples")
+
+    def _is_cut(self, count: int) -> bool:
+        if self.format == "OGG":  # the last page says that it is the last, and is whole
+            page = self._tail[self._tail.rfind(b"OggS") :]
+            header = 27 + sum(page[26:27])
+            return len(page) < header + sum(page[27:header]) or not page[5] & 4
+        if self.format == "NIST":
+            claim = re.search(rb"sample_count -i (\d{1,18})", self._head[:4096])
+            return bool(claim and count < int(claim[1]))
+        if self.format == "MP3":  # without this tag, the length is an estimate
+            return count < self.frames and bool(re.search(rb"\0(Xing|Info)\0\0\0", self._head))
+        if self.format in ("AVR", "MPC2K", "MAT5"):
+            return any(count < int(claim) for claim in _LOGGED_FRAMES.findall(self.extra_info))
+        sizes = [map(int, pair) for pair in _LOGGED_BYTES.findall(self.extra_info)]
+        return (
+            any(claim > found + 1 and not means_unknown(claim) for claim, found in sizes)
+            or (self.format == "FLAC" and count < self.frames < 1 << 62)
+            or bool(_LOGGED_CUT.search(self.extra_info))
+        )
+
+
+def _undecodable(error: soundfile.LibsndfileError) -> InputError:
+    return InputError(
+        f"cannot decode the audio ({error.error_string.rstrip('.')}); if it is not damaged, "
+        "convert it in a pipe, such as 'sph2pipe -f wav FILE |' for compressed SPHERE"
+    )
