@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# shellcheck source-path=SCRIPTDIR source=lib.sh
-. "$(dirname -- "${BASH_SOURCE[0]}")/lib.sh"
+. "$(dirname -- "${BASH_SOURCE[0]}")/internal/lib.sh"
 
 utt_prefix='' utt_suffix=''
 parse_options "Give a data folder the utt2snr of the folders that it was copied, cut or combined from.
@@ -16,7 +15,6 @@ require_files "$data/utt2spk" "${tables[@]}"
 
 lines=$(clean_lines "${tables[@]}" | prefix=$utt_prefix suffix=$utt_suffix \
   awk '{ print ENVIRON["prefix"] $1 ENVIRON["suffix"], $2 }' | sort -u)
-rm -f -- "$data/utt2snr"
 lines=$(select_keys "$data/utt2spk" <(echo "$lines"))
 [[ -n $lines ]] ||
   die "no utterance of $data has an SNR in ${sources[*]}; are --utt-prefix and --utt-suffix right?"

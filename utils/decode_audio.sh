@@ -1,25 +1,41 @@
 #!/usr/bin/env bash
-# shellcheck source-path=SCRIPTDIR source=lib.sh
-. "$(dirname -- "${BASH_SOURCE[0]}")/lib.sh"
+. "$(dirname -- "${BASH_SOURCE[0]}")/internal/audio.sh"
 
-sample_rate=8000
+sample_rate=8000 channel=-1 segments='' utt2dur=''
 parse_options "Decode a data folder's audio to 16-bit mono WAV, which is all that Kaldi reads.
-It reads source.scp (WAV, FLAC, SPHERE or pipes) and utt2channel, and writes wav.scp.
+It reads source.scp (WAV, FLAC, SPHERE or pipes) and writes wav.scp. If there is an utt2channel,
+it gives each recording's channel.
 
 Usage: ${0##*/} [options] <data-dir> <audio-dir>
 $job_usage
-  --sample-rate HZ         Resample to this rate ($sample_rate)" 2 2 "$@"
+  --sample-rate HZ         Resample to this rate; 0 keeps each recording's own ($sample_rate)
+  --channel N              Channel, from 0, where neither utt2channel nor a segment gives one
+  --segments FILE          Cut these utterances out of the recordings
+  --utt2dur FILE           Also write the durations, in seconds
+$format_usage" 2 2 "$@"
 data=${args[0]} dir=${args[1]}
-require_count 1 nj sample_rate
-require_plain_paths "$data" "$dir"
-require_files "$data/source.scp" "$data/utt2channel"
+require_count 0 sample_rate
+[[ $channel == -1 ]] || require_count 0 channel
+require_words format 'ark|wav' 'ark or wav'
+require_plain_paths "$data"
+require_files "$data/source.scp" ${segments:+"$segments"}
+for output in "$data/wav.scp" "$utt2dur"; do
+  require_apart "$output" "$data"/{source.scp,utt2channel} "$segments"
+done
 
-decode() {
-  python3 -B "$utils/decode_audio.py" --num-threads=1 --sample-rate="$sample_rate" \
-    "scp:$dir/source.$1" "ark:$data/utt2channel" "ark,scp:$dir/wav.$1.ark,$dir/wav.scp.$1"
-}
-
+start_run "$dir"
 rm -f "$data/wav.scp"
-split_lines "$data/source.scp" "$dir/source"
-run_jobs "$nj" "$dir/log/decode" decode data dir sample_rate
-write_file "$data/wav.scp" join_parts "$dir/wav.scp"
+options=(--sample-rate="$sample_rate" --channel="$channel")
+[[ ! -f $data/utt2channel ]] || options+=(--utt2channel="ark:$data/utt2channel")
+split_lines "${segments:-$data/source.scp}" "$run/part"
+if [[ -n $segments ]]; then
+  input=(--segments="$run/part.JOB" "scp:$data/source.scp")
+else
+  input=("scp:$run/part.JOB")
+fi
+decoded=$(wave_wspecifier "$run/part")
+save_command "$run/decode.sh" python3 -B "$utils/internal/decode_audio.py"
+run_jobs "$nj" "$run/log/decode" \
+  bash "$run/decode.sh" "${options[@]}" "${input[@]}" "$decoded" "ark,t:$run/utt2dur.JOB"
+[[ -z $utt2dur ]] || write_file "$utt2dur" sort <(join_parts "$run/utt2dur")
+write_file "$data/wav.scp" sort <(join_parts "$run/wav.scp")

@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# shellcheck source-path=SCRIPTDIR source=lib.sh
-. "$(dirname -- "${BASH_SOURCE[0]}")/lib.sh"
+. "$(dirname -- "${BASH_SOURCE[0]}")/internal/lib.sh"
 
 mfcc_config=conf/mfcc.conf vad_config=conf/vad.conf
 parse_options "Write a data folder's feats.scp, ready for the UBM: MFCCs with two derivatives, of
@@ -11,25 +10,25 @@ $job_usage
   --mfcc-config FILE       Options of compute-mfcc-feats ($mfcc_config)
   --vad-config FILE        Options of compute-vad ($vad_config)" 2 2 "$@"
 data=${args[0]} dir=${args[1]}
-require_count 1 nj
-require_plain_paths "$data" "$dir"
 require_files "$data/wav.scp" "$mfcc_config" "$vad_config"
-[[ ! -f $data/segments ]] || die "$data has segments; cut them with extract-segments first"
+[[ ! -f $data/segments ]] || die "$data has segments; cut them with decode_audio.sh first"
 
-features() {
-  compute-mfcc-feats --config="$mfcc_config" "scp:$dir/wav.$1" "ark:$dir/mfcc.$1"
-  # An utterance with no speech keeps all its frames, so that its trials still get a score.
-  compute-vad --config="$vad_config" "ark:$dir/mfcc.$1" ark,t:- |
-    awk '!/ 1 / { gsub(/ 0/, " 1") } 1' >"$dir/vad.$1"
-  add-deltas --delta-order=2 "ark:$dir/mfcc.$1" ark:- |
-    select-voiced-frames ark:- "ark:$dir/vad.$1" ark:- |
-    apply-cmvn-sliding --norm-vars=true --center=true --cmn-window=300 ark:- ark:- |
-    copy-feats --compress=true ark:- "ark,scp:$dir/feats.$1.ark,$dir/feats.scp.$1"
-  rm "$dir/mfcc.$1" "$dir/vad.$1"
-}
-
+start_run "$dir"
 rm -f "$data/feats.scp"
-split_lines "$data/wav.scp" "$dir/wav"
-run_jobs "$nj" "$dir/log/features" features dir mfcc_config vad_config
-require_keys "$data/wav.scp" <(join_parts "$dir/feats.scp") "features (see $dir/log)"
-write_file "$data/feats.scp" join_parts "$dir/feats.scp"
+cp -- "$mfcc_config" "$run/mfcc.conf"
+cp -- "$vad_config" "$run/vad.conf"
+split_lines "$data/wav.scp" "$run/wav"
+# The sed lets an utterance with no speech keep all its frames, so that its trials get a score.
+# compute-vad reports failure if a job has only such utterances, but writes its decisions.
+run_jobs "$nj" "$run/log/features" \
+  compute-mfcc-feats --config="$run/mfcc.conf" "scp:$run/wav.JOB" "ark:$run/mfcc.JOB" \&\& \
+  \( compute-vad --config="$run/vad.conf" "ark:$run/mfcc.JOB" "ark,t:$run/vad.JOB" \|\| \
+  test -s "$run/vad.JOB" \) \&\& \
+  sed -i '/ 1 /!s/ 0/ 1/g' "$run/vad.JOB" \&\& \
+  add-deltas --delta-order=2 "ark:$run/mfcc.JOB" ark:- \| \
+  select-voiced-frames ark:- "ark:$run/vad.JOB" ark:- \| \
+  apply-cmvn-sliding --norm-vars=true --center=true --cmn-window=300 ark:- ark:- \| \
+  copy-feats --compress=true ark:- "ark,scp:$run/feats.JOB.ark,$run/feats.scp.JOB" \&\& \
+  rm "$run/mfcc.JOB" "$run/vad.JOB"
+require_keys "$data/wav.scp" <(join_parts "$run/feats.scp") "features (see $run/log)"
+write_file "$data/feats.scp" join_parts "$run/feats.scp"

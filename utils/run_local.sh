@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
 # Run Kaldi-style jobs on this machine, as many at a time as there are cores for.
 #   run_local.sh [--max-jobs-run N] [--num-threads N] [JOB=1:N] <log> <command ...>
-# Options for clusters, such as --mem, are ignored.
-# shellcheck source-path=SCRIPTDIR source=job_line.sh
-. "$(dirname -- "${BASH_SOURCE[0]}")/job_line.sh"
+# Other options for clusters, such as --mem, are ignored.
+. "$(dirname -- "${BASH_SOURCE[0]}")/internal/job_line.sh"
 
-num_threads=${options[num-threads]-1}
-require_count 1 num_threads
 cores=$(OMP_NUM_THREADS='' nproc)
-max_jobs_run=${options[max-jobs-run]-$((cores > num_threads ? cores / num_threads : 1))}
-require_count 1 max_jobs_run
+at_once=${max_jobs_run:-$((cores / ${num_threads:-1}))}
+at_once=$((at_once < 1 ? 1 : at_once > last - first ? last - first + 1 : at_once))
+# Each job is told its share of the cores.
+export OMP_NUM_THREADS=${num_threads:-${OMP_NUM_THREADS:-$((cores > at_once ? cores / at_once : 1))}}
 
-seq "$first" "$last" | xargs -n 1 -P "$max_jobs_run" bash -c \
-  "$script"$'\n''run_one "$1" >"$(numbered "$log" "$1")" 2>&1' job || true
+clear_logs
+# shellcheck disable=SC2016  # the inner shell expands these
+for ((job = first; job <= last; job++)); do
+  printf '%s\0' "$job" "$(numbered "$log" "$job")"
+done | xargs -0 -n 2 -P "$at_once" bash -c 'bash "${@:1:4}" >"$5" 2>&1' job "${one_job[@]}" || true
 report_jobs

@@ -1,25 +1,40 @@
 #!/usr/bin/env bash
 # Run Kaldi-style jobs as one Slurm array, and wait for it.
 #   run_slurm.sh [--max-jobs-run N] [--num-threads N] [--mem 4G] [JOB=1:N] <log> <command ...>
-# Any other `--name value`, such as --partition or --time, goes to sbatch.
-# shellcheck source-path=SCRIPTDIR source=job_line.sh
-. "$(dirname -- "${BASH_SOURCE[0]}")/job_line.sh"
+# Any other option, such as --partition=cpu, -p cpu or --exclusive, goes to sbatch.
+. "$(dirname -- "${BASH_SOURCE[0]}")/internal/job_line.sh"
 
 command -v sbatch >/dev/null || die "sbatch is not on PATH; run_local.sh runs jobs without Slurm"
 [[ $PWD/$log != *[%\\]* ]] || die "Slurm cannot log to $PWD/$log: the path holds % or a backslash"
 
-array=$first-$last flags=()
-for option in "${!options[@]}"; do
+requests=(${num_threads:+"--cpus-per-task=$num_threads"}) memory='' job_name=${log##*/}
+for option in "${options[@]}"; do
+  value=${option#*=}
   case $option in
-    max-jobs-run) array+=%${options[$option]} ;;
-    num-threads) flags+=("--cpus-per-task=${options[$option]}") ;;
-    gpu) [[ ${options[$option]} == 0 ]] || flags+=("--gpus=${options[$option]}") ;;
-    *) flags+=("--$option=${options[$option]}") ;;
+    # sbatch takes one kind of memory request, so the last one holds.
+    --mem=* | --mem-per-cpu=* | --mem-per-gpu=*) memory=$option ;;
+    --gpu=*) [[ $value == 0 ]] || requests+=("--gpus=$value") ;;
+    --job-name=* | -J=*) job_name=$value ;;
+    -V | -cwd) ;; # qsub's words for what happens anyway
+    -l=*) # qsub's resources
+      IFS=, read -ra resources <<<"$value"
+      for resource in "${resources[@]}"; do
+        case $resource in
+          mem_free=* | ram_free=* | h_vmem=*) memory=--mem=${resource#*=} ;;
+          h_rt=*:*:*) requests+=("--time=${resource#*=}") ;;
+          gpu=0 | arch=*) ;;
+          gpu=*) requests+=("--gpus=${resource#*=}") ;;
+          *) die "Slurm has no '-l $resource'; give sbatch's own option for it" ;;
+        esac
+      done
+      ;;
+    -?=*) requests+=("${option:0:2}" "$value") ;;
+    *) requests+=("$option") ;;
   esac
 done
 
 # The name is this submission's alone, so an interruption cancels no other job.
-job_name=${options[job-name]-${log##*/}}.$$.$RANDOM
+job_name+=.$$.$RANDOM
 cancel() {
   scancel --user="$(id -un)" --name="$job_name" || true
   kill "$!" 2>/dev/null || true
@@ -27,12 +42,14 @@ cancel() {
 }
 trap cancel INT TERM HUP
 
+clear_logs
 # Slurm writes the log, so that its own reasons for ending a job (time, memory) are in there too.
-sbatch "${flags[@]}" --wait --quiet --export=ALL --array="$array" --job-name="$job_name" \
-  --output="$(numbered "$log" %a)" >/dev/null <<SCRIPT &
+sbatch "${requests[@]}" ${memory:+"$memory"} --wait --quiet --export=ALL --job-name="$job_name" \
+  --array="$first-$last${max_jobs_run:+%$max_jobs_run}" --output="$(numbered "$log" %a)" \
+  >/dev/null <<SCRIPT &
 #!/usr/bin/env bash
-$script
-run_one "\$SLURM_ARRAY_TASK_ID"
+export OMP_NUM_THREADS=${num_threads:-\$SLURM_CPUS_ON_NODE}
+exec bash ${one_job[*]@Q} "\$SLURM_ARRAY_TASK_ID"
 SCRIPT
 if wait "$!"; then
   # A network file system may show the logs late.

@@ -5,12 +5,21 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 folder=${1:-$here/exp}
 
+for name in train enroll test trials; do
+  if [[ $# -gt 0 && -e $folder/$name && ! -e $folder/simulated ]]; then
+    echo "ERROR (run.sh) $folder/$name is not from the demo, which would replace it; name a new folder" >&2
+    exit 1
+  fi
+done
+
 if ! command -v ivector-mplda-train > /dev/null; then
   # shellcheck source=tools/venv.sh
   . "$here/../../tools/venv.sh"
   use_venv ""
 fi
 
+mkdir -p "$folder"
+touch "$folder/simulated"
 python3 "$here/simulate.py" "$folder"
 cd "$folder"
 

@@ -10,7 +10,7 @@ LINEAR = "--power=1 --local-centring=0 --local-whitening=0 --crowding=0"
 
 
 def main() -> None:
-    work = Comparison(__doc__)
+    work = Comparison.from_arguments(__doc__)
     work.kaldi(KALDI, with_cohort=f"{KALDI} + cohort")
     copies, enrolled = work.copies("utt2uniq", "train"), work.copies("enroll-utt2uniq", "enroll")
     work.train("default", copies)

@@ -16,7 +16,7 @@ GOAL = 0.03
 
 
 def main() -> None:
-    work = Comparison(__doc__)
+    work = Comparison.from_arguments(__doc__)
     work.train("default", work.copies("utt2uniq", "train"))
     rows = []
     for system, options in (("default", ""), ("default + cohort", COHORT)):

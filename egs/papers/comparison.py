@@ -5,14 +5,14 @@ import json
 import shutil
 import subprocess
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from shlex import quote
 from typing import Any
 
-UTILS = Path(__file__).resolve().parents[2] / "utils"
+TRAIN_KALDI = Path(__file__).resolve().parents[2] / "utils/internal/train_kaldi_plda.sh"
+SIDES = ("train", "enroll", "test")
 LDA_SIZES = (50, 75, 100, 150, 200)
-PAPER = "--preset=paper"
 COHORT = "--cohort=ark:train.ark --cohort-utt2snr=ark:data/train/utt2snr"
 SNR = "--enroll-utt2snr=ark:data/enroll/utt2snr --test-utt2snr=ark:data/test/utt2snr"
 
@@ -20,42 +20,61 @@ Result = dict[str, Any]
 
 
 class Comparison:
-    """Works in one folder, where `data` links to the input. Each list has a folder of scores."""
+    """Works in one folder, where `data` links to the input and <side>.ark holds the vectors.
 
-    def __init__(self, description: str | None) -> None:
+    `lists` gives the file of each trial list within `data`. Each gets a folder of scores. The list
+    called "trials" enrols single utterances, and any other enrols speakers. A scoring time is the
+    best of `repeats` runs. An utterance with no SNR is an error unless `allow_no_snr`.
+    """
+
+    def __init__(
+        self,
+        data: Path,
+        lists: Mapping[str, str],
+        folder: Path,
+        repeats: int = 2,
+        allow_no_snr: bool = False,
+    ) -> None:
+        self.lists, self.folder = lists, folder
+        self.repeats, self.allow_no_snr = repeats, allow_no_snr
+        self.seconds: dict[tuple[str, str], float] = {}
+        if folder.exists() and any(folder.iterdir()):
+            raise SystemExit(f"{folder} is not empty")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "data").symlink_to(data.resolve())
+        for name, file in lists.items():
+            self.run(f"mkdir {name}; gunzip -cf data/{file} > {name}/key")
+            self.run(f"awk 'NF {{print $1, $2}}' {name}/key > {name}/pairs")
+
+    @classmethod
+    def from_arguments(cls, description: str | None) -> "Comparison":
+        """The comparison that a script's command line, DATA NAME OUTPUT, asks for."""
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("data", type=Path, help="holds train/, enroll/, test/ and trials[.gz]")
         parser.add_argument("vectors", help="NAME, if each of those folders has NAME.ark")
         parser.add_argument("output", type=Path, help="a new folder for models, scores and figures")
         arguments = parser.parse_args()
-        data, self.folder = arguments.data, arguments.output
-        self.lists = {
+        data, archive = arguments.data, f"{arguments.vectors}.ark"
+        lists = {
             name: file
             for name in ("trials", "trials_multi")
             for file in (name, f"{name}.gz")
             if (data / file).is_file()
         }
-        sides, archive = ("train", "enroll", "test"), f"{arguments.vectors}.ark"
         for file in (
-            data / s / name for s in sides for name in (archive, "utt2snr", "utt2spk", "spk2utt")
+            data / s / name for s in SIDES for name in (archive, "utt2snr", "utt2spk", "spk2utt")
         ):
             if not file.is_file():
                 parser.error(f"{file} is missing")
-        if not self.lists:
+        if not lists:
             parser.error(f"{data} has neither trials nor trials_multi")
         for program in ("ivector-compute-plda", "ivector-mplda-train"):
             if not shutil.which(program):
                 parser.error(f"{program} is not on PATH")
-        if self.folder.exists() and any(self.folder.iterdir()):
-            parser.error(f"{self.folder} is not empty")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / "data").symlink_to(data.resolve())
-        for side in sides:
-            (self.folder / f"{side}.ark").symlink_to(f"data/{side}/{archive}")
-        for name, file in self.lists.items():
-            self.run(f"mkdir {name}; gunzip -cf data/{file} > {name}/key")
-            self.run(f"awk 'NF {{print $1, $2}}' {name}/key > {name}/pairs")
-        self.seconds: dict[tuple[str, str], float] = {}
+        work = cls(data, lists, arguments.output)
+        for side in SIDES:
+            (work.folder / f"{side}.ark").symlink_to(f"data/{side}/{archive}")
+        return work
 
     def run(self, command: str) -> None:
         log = self.folder / "log"
@@ -71,11 +90,13 @@ class Comparison:
 
     def train(self, model: str, options: str) -> None:
         data = "--utt2snr=ark:data/train/utt2snr ark:data/train/spk2utt ark:train.ark"
-        self.run(f"ivector-mplda-train {options} {data} {model}")
+        missing = "--missing-snr=prior" * self.allow_no_snr
+        self.run(f"ivector-mplda-train {missing} {options} {data} {model}")
 
     def score(self, system: str, model: str, options: str = "") -> None:
+        options += " --missing-snr=prior" * self.allow_no_snr
         for trials in self.lists:
-            speakers = "--enroll-spk2utt=ark:data/enroll/spk2utt" * (trials == "trials_multi")
+            speakers = "--enroll-spk2utt=ark:data/enroll/spk2utt" * (trials != "trials")
             tables = "ark:enroll.ark ark:test.ark"
             self._timed(
                 trials, system, f"ivector-mplda-score {SNR} {speakers} {options} {model} {tables}"
@@ -92,13 +113,10 @@ class Comparison:
         """Kaldi's LDA and PLDA, at the LDA size that is best on each list, which favours Kaldi."""
         self._prepare_kaldi()
         for size in LDA_SIZES:
-            self.run(
-                f". {quote(str(UTILS / 'systems.sh'))}; data=kaldi dir=kaldi/{size} lda_dim={size};"
-                " mkdir $dir; train_kaldi"
-            )
+            self.run(f"bash {quote(str(TRAIN_KALDI))} {size} data/train ark:train.ark kaldi/{size}")
         best = {}
         for trials in self.lists:
-            counts = "--num-utts=ark:num_utts.ark" * (trials == "trials_multi")
+            counts = "--num-utts=ark:num_utts.ark" * (trials != "trials")
             arguments = {}
             for size in LDA_SIZES:
                 steps = "mean.vec", f"kaldi/{size}/lda.mat"
@@ -118,6 +136,7 @@ class Comparison:
         return best
 
     def evaluate(self, trials: str, systems: Sequence[str], options: str = "") -> dict[str, Result]:
+        options += " --missing-snr=skip" * self.allow_no_snr
         self.run(
             f"cd {trials}; ivector-mplda-eval --json=results.json {options} "
             f"--test-utt2snr=ark:../data/test/utt2snr key {' '.join(map(quote, systems))}"
@@ -132,17 +151,15 @@ class Comparison:
 
     def _prepare_kaldi(self) -> None:
         self.run("""
-            mkdir -p kaldi/train; cp -f data/train/{spk2utt,utt2spk} kaldi/train
-            copy-vector ark:train.ark ark,scp:kaldi/train/ivector.ark,kaldi/train/ivector.scp
             ivector-mean ark:train.ark mean.vec
             ivector-mean ark:data/enroll/spk2utt ark:enroll.ark ark:means.ark ark,t:num_utts.ark
         """)
 
     def _timed(
-        self, trials: str, system: str, command: str, with_list: bool = True, repeats: int = 2
+        self, trials: str, system: str, command: str, with_list: bool = True, repeats: int = 0
     ) -> None:
         times = []
-        for _ in range(repeats):
+        for _ in range(repeats or self.repeats):
             start = time.perf_counter()
             pairs = f"{trials}/pairs" * with_list
             self.run(f"OPENBLAS_NUM_THREADS=1 {command} {pairs} {trials}/{quote(system)}")
@@ -155,7 +172,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _sides(trials: str) -> tuple[str, str]:
-    return "means" if trials == "trials_multi" else "enroll", "test"
+    return "enroll" if trials == "trials" else "means", "test"
 
 
 def _normalised(name: str, mean: str, lda: str | None = None) -> str:

@@ -3,5 +3,4 @@
 # conda's Kaldi only has to be on PATH. For a source build, name its folder:
 # export KALDI_ROOT=/path/to/kaldi
 
-# shellcheck source-path=SCRIPTDIR source=../../utils/path.sh
-. "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/path.sh"
+. "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/internal/path.sh"

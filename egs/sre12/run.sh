@@ -1,37 +1,15 @@
 #!/usr/bin/env bash
-# shellcheck source-path=SCRIPTDIR
+# README.md describes the data and the protocol, and docs/recipes.md the stages and options.
 here=$(dirname -- "$0")
-# shellcheck source=path.sh
 . "$here/path.sh" || exit 1
-# shellcheck source=cmd.sh
 . "$here/cmd.sh" || exit 1
-# shellcheck source=../../utils/recipe.sh
-. "$here/../../utils/recipe.sh"
+. "$here/../../utils/internal/recipe.sh"
 
 conditions='3 4 5'
-paths='sre06 sre08 sre10 sre12 key file_map speaker_table late_file_map late_speaker_table'
-paths+=' channel_types ubm_data'
-for name in $paths; do declare "$name="; done
-
-check_own_options() { require_words conditions '[1-5]' 'numbers from 1 to 5'; }
-
-check_corpus() {
-  require_folder sre12 'the SRE12 evaluation set'
-  require_folder sre06 'the SRE06 training and test sets'
-  require_folder sre08 'the SRE08 training and test sets'
-  require_folder sre10 'the SRE10 evaluation set'
-}
-
-prepare() {
-  local name settings=(--conditions="$conditions")
-  for name in $paths; do settings+=("--${name//_/-}=${!name}"); done
-  prepare_lists prepare_sre12.py "${settings[@]}"
-}
-
-# utils/recipe.sh has stages 1 to 9.
-define_stage 0 'list the recordings and trials' prepare "$paths conditions noise snrs genders" ''
-
-run_recipe "Compare PLDA back ends on the core test of NIST SRE 2012, from audio to error rates.
+paths=(sre06 sre08 sre10 sre12 key file_map speaker_table late_file_map late_speaker_table
+  channel_types ubm_data)
+for name in "${paths[@]}"; do declare "$name="; done
+parse_options "Compare PLDA back ends on the core test of NIST SRE 2012, from audio to error rates.
 
 Usage: run.sh --sre06 DIR --sre08 DIR --sre10 DIR --sre12 DIR --noise DIR [options]
   --sre06 DIR              A folder with all of SRE06 somewhere below it
@@ -44,6 +22,111 @@ Usage: run.sh --sre06 DIR --sre08 DIR --sre10 DIR --sre12 DIR --noise DIR [optio
   --speaker-table FILE     The target speakers' genders, v2
   --late-file-map FILE     The files of the late additions, v3
   --late-speaker-table FILE  Their genders, v3
-  --channel-types FILE     Lines of '<file name>:<side> tel|mic', to correct the recipe's guess
-  --ubm-data DIR           A Kaldi data folder of more speech for the UBM, such as SRE05" \
-  "$paths" "$@"
+  --channel-types FILE     Lines of '<file name>:<side> tel|mic', to correct the recipe's choice
+  --ubm-data DIR           A Kaldi data folder of more speech for the UBM, such as SRE05
+$shared_usage" 0 0 "$@"
+check_shared_options
+require_words conditions '[1-5]' 'numbers from 1 to 5'
+if will_run 0; then
+  require_folder sre12 'the SRE12 evaluation set'
+  require_folder sre06 'the SRE06 training and test sets'
+  require_folder sre08 'the SRE08 training and test sets'
+  require_folder sre10 'the SRE10 evaluation set'
+  require_folder noise 'a folder of noise recordings'
+fi
+start_recipe "${paths[@]}"
+
+if begin_stage 0 'list the recordings and trials'; then
+  rm -rf "${outputs[@]}"
+  options=(--genders="$genders" --snrs="$snrs" --conditions="$conditions")
+  for name in "${paths[@]}"; do options+=("--${name//_/-}=${!name}"); done
+  run_python "$recipe/local/prepare_sre12.py" "${options[@]}" "$noise" data
+  end_stage "${paths[@]}" conditions noise snrs genders
+fi
+
+if begin_stage 1 'decode the audio'; then
+  for gender in $genders; do
+    rm -rf "exp/$gender/audio"
+    decode_audio.sh --nj "$nj" --cmd "$cmd" "data/$gender/clean" "exp/$gender/audio"
+  done
+  end_stage
+fi
+
+if begin_stage 2 'make noisy copies'; then
+  for gender in $genders; do
+    rm -rf "exp/$gender/noisy" "data/$gender/noisy"
+    make_noisy_copies "$gender"
+  done
+  end_stage
+fi
+
+if begin_stage 3 'measure the SNR'; then
+  for gender in $genders; do
+    rm -rf "exp/$gender/snr"
+    compute_snr.sh --nj "$nj" --cmd "$cmd" "data/$gender/all" "exp/$gender/snr"
+  done
+  end_stage
+fi
+
+if begin_stage 4 'compute features'; then
+  for gender in $genders; do
+    rm -rf "exp/$gender/features"
+    make_features.sh --nj "$nj" --cmd "$cmd" --mfcc-config "$recipe/conf/mfcc.conf" \
+      --vad-config "$recipe/conf/vad.conf" "data/$gender/all" "exp/$gender/features"
+  done
+  end_stage
+fi
+
+if begin_stage 5 'train the UBM and the i-vector extractor'; then
+  for gender in $genders; do
+    rm -rf "exp/$gender"/{ubm,extractor}
+    select_keys "data/$gender"/{ubm/utt2spk,all/feats.scp} >"data/$gender/ubm/feats.scp"
+    train_ubm.sh --nj "$nj" --cmd "$cmd --mem $extractor_mem" \
+      --num-gauss "$num_gauss" --num-iters "$ubm_iters" "data/$gender/ubm" "exp/$gender/ubm"
+    train_extractor.sh --nj "$nj" --cmd "$cmd --mem $extractor_mem" \
+      --ivector-dim "$ivector_dim" --num-iters "$extractor_iters" \
+      "exp/$gender/ubm" "data/$gender/ubm" "exp/$gender/extractor"
+  done
+  end_stage num_gauss ubm_iters ivector_dim extractor_iters
+fi
+
+if begin_stage 6 'extract i-vectors'; then
+  for gender in $genders; do
+    rm -rf "exp/$gender/ivectors"
+    extract_ivectors.sh --nj "$nj" --cmd "$cmd --mem $extractor_mem" \
+      "exp/$gender/extractor" "data/$gender/all" "exp/$gender/ivectors"
+    share_out "$gender" "data/$gender"/all/{wav.scp,utt2snr} "exp/$gender/ivectors/ivector.scp"
+  done
+  end_stage
+fi
+
+if begin_stage 7 'train the back ends'; then
+  rm -rf exp/backend
+  [[ -z $vectors ]] || import_vectors
+  for data in $(protocols); do train_systems "$data"; done
+  end_stage vectors systems lda_dim num_components snr_thresholds
+fi
+
+if begin_stage 8 'score the trials'; then
+  for data in $(protocols); do score_systems "$data"; done
+  end_stage
+fi
+
+if begin_stage 9 'write tables and plots'; then
+  for data in $(protocols); do evaluate_systems "$data"; done
+  run_python "$utils/internal/summarise.py" --print-args=false exp/RESULTS exp/results/*/*/results.json
+  end_stage
+  cat exp/RESULTS
+fi
+
+# These tables vary the hard and the soft decision, so they are made if --systems has both.
+if [[ $systems == *hard* && $systems == *soft* ]] && begin_stage 10 'make the tables of the papers'; then
+  save_command exp/papers/tables.sh python3 -B "$recipe/../papers/tables.py"
+  for gender in male female pooled; do
+    read -ra folders <<<"$(protocols "$gender")"
+    ((${#folders[@]} == 0)) || run_jobs 1 "exp/papers/log/$gender" \
+      bash exp/papers/tables.sh --lda-dim="$lda_dim" "exp/papers/$gender" "${folders[@]}"
+  done
+  end_stage
+  tail --verbose --lines=+1 exp/papers/*/tables.md
+fi

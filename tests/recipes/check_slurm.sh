@@ -1,8 +1,7 @@
 #!/usr/bin/env bash
 # Check that jobs split over Slurm give the results of one local job, and that a failed job fails
 # its stage. It uses the Slurm that sbatch reaches; with_slurm.sh provides a private one.
-# shellcheck source-path=SCRIPTDIR source=../../utils/lib.sh
-. "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/lib.sh"
+. "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/internal/lib.sh"
 
 nj=3 cmd=$utils/run_slurm.sh
 parse_options "Usage: ${0##*/} [options] <finished-run> <new-dir>
@@ -35,7 +34,7 @@ from_audio_to_scores() {
 
 from_audio_to_scores one --nj 1 --cmd "$utils/run_local.sh"
 from_audio_to_scores split --nj "$nj" --cmd "$cmd"
-require_files "split/log/scores.$nj.log"
+require_files "split/log/scores/run1/score.$nj.log"
 cmp one/utt2noise split/utt2noise
 cmp one/utt2snr split/utt2snr
 cmp <(cut -d ' ' -f 1,2 one/trials) <(cut -d ' ' -f 1,2 split/scores)
@@ -52,7 +51,7 @@ echo 'zzz no/such/file.wav' >>data/pooled/all/wav.scp
 if "$utils/../egs/librispeech/run.sh" --work-dir . --stage 3 --nj "$nj" --cmd "$cmd" 2>failure.log; then
   die "a job failed, but the recipe succeeded"
 fi
-for expected in "1 of $nj jobs failed; see exp/pooled/snr/log/compute_snr.$nj.log" 'stage 3 .* failed'; do
+for expected in "1 of $nj jobs failed; see exp/pooled/snr/run1/log/compute_snr.$nj.log" 'stage 3 .* failed'; do
   grep -q "$expected" failure.log || die "$PWD/failure.log does not say '$expected'"
 done
 [[ ! -e data/pooled/all/utt2snr && ! -e exp/stages/3 && ! -e exp/log/stage4.log ]] ||

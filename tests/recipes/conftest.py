@@ -1,5 +1,8 @@
 """Small runs of the recipes, and a miniature corpus in SRE12's layout."""
 
+import re
+import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,7 +11,7 @@ import pytest
 from tests.recipes.miniature_sre12 import build_sre12
 
 ROOT = Path(__file__).resolve().parents[2]
-SMALL = ["--nj=2", "--num-gauss=32", "--ubm-iters=1", "--ivector-dim=40", "--extractor-iters=3"]
+SMALL = ["--num-gauss=32", "--ubm-iters=1", "--ivector-dim=40", "--extractor-iters=3"]
 
 
 class Recipe:
@@ -65,15 +68,23 @@ def librispeech(tmp_path, shared):
 
 @pytest.fixture(scope="session")
 def librispeech_run(tmp_path_factory, shared, kaldi):
-    """A finished run. Tests that change it take a copy."""
+    """The README's small run, finished. Tests that change it take a copy."""
+    readme = (ROOT / "egs/librispeech/README.md").read_text()
+    options = shlex.split(re.search(r"run.sh (.*?)```", readme, re.DOTALL)[1].replace("\\\n", ""))
     recipe = librispeech_in(tmp_path_factory.mktemp("librispeech") / "Jo's $work", shared)
-    recipe.run(*recipe.corpus, *SMALL, "--genders=pooled")
+    recipe.run(*options, *recipe.corpus)
     return recipe
 
 
-def sre12_in(folder, shared):
-    corpora = folder / 'LDC\'s "discs" $1'
-    build_sre12(corpora, shared / "audio")
+@pytest.fixture(scope="session")
+def discs(tmp_path_factory, shared):
+    folder = tmp_path_factory.mktemp("discs")
+    build_sre12(folder, shared / "audio")
+    return folder
+
+
+def sre12_in(folder, discs, shared):
+    corpora = shutil.copytree(discs, folder / 'LDC\'s "discs" $1')
     options = [f"--{name}={corpora / name}" for name in ("sre06", "sre08", "sre10", "sre12")]
     recipe = Recipe("sre12", folder / "work", [*options, "--noise", shared / "audio/noise"])
     recipe.corpora = corpora
@@ -81,14 +92,14 @@ def sre12_in(folder, shared):
 
 
 @pytest.fixture
-def sre12(tmp_path, shared):
-    return sre12_in(tmp_path, shared)
+def sre12(tmp_path, discs, shared):
+    return sre12_in(tmp_path, discs, shared)
 
 
 @pytest.fixture(scope="session")
-def sre12_run(tmp_path_factory, shared, kaldi):
-    recipe = sre12_in(tmp_path_factory.mktemp("sre12"), shared)
-    recipe.run(*recipe.corpus, *SMALL)
+def sre12_run(tmp_path_factory, discs, shared, kaldi):
+    recipe = sre12_in(tmp_path_factory.mktemp("sre12"), discs, shared)
+    recipe.run(*recipe.corpus, *SMALL, "--nj=1", "--stop-stage=9")
     return recipe
 
 

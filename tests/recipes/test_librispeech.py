@@ -65,9 +65,9 @@ def test_nothing_stale_is_used(librispeech_run, tmp_path):
     assert "use --stage 5" in run.error("--stage=7", "--num-gauss=64")
     assert "use --stage 0" in run.error("--stage=7", "--genders=male")
     assert (run.work / "exp/RESULTS").exists()
-    (run.work / "exp/pooled/audio/wav.2.ark").write_bytes(b"")
+    (run.work / "exp/pooled/audio/run1/wav.2.ark").write_bytes(b"")
     messages = run.run("--stage=3", "--nj=2", status=1).stderr
-    assert "see exp/pooled/snr/log/compute_snr.2.log" in messages
+    assert "see exp/pooled/snr/run1/log/compute_snr.2.log" in messages
     assert f"failed; see {run.work}/exp/log/stage3.log" in messages
     for name in ("exp/RESULTS", "exp/results", "data/pooled/all/utt2snr", "exp/log/stage4.log"):
         assert not (run.work / name).exists()
@@ -147,3 +147,23 @@ def test_other_peoples_folders_and_runs_are_left_alone(librispeech):
     with open(librispeech.work / "exp/stages/lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert "another run" in librispeech.error(*options)
+
+
+def test_inputs_in_a_folder_that_the_recipe_rewrites_are_refused(librispeech, shared):
+    librispeech.run(*librispeech.corpus, "--stop-stage=0")
+    noise = shutil.copytree(shared / "audio/noise", librispeech.work / "data/noise/mine")
+    error = librispeech.error(*librispeech.corpus, "--stop-stage=0", "--noise", noise)
+    assert "--noise must not be in data/noise" in error
+    assert (noise / "rain.flac").exists()
+
+
+def test_both_recipes_have_the_same_stages_1_to_9(utils):
+    ours = (utils.parent / "egs/librispeech/run.sh").read_text()
+    theirs = (utils.parent / "egs/sre12/run.sh").read_text()
+    assert ours[ours.index("if begin_stage 1 ") :] in theirs
+
+
+def test_the_demo_leaves_a_users_data_alone(sh, fails, utils, tmp_path):
+    sh("mkdir -p data/train; echo 's u' > data/train/spk2utt")
+    assert "not from the demo" in fails('"$utils/../egs/demo/run.sh" data', status=1)
+    assert (tmp_path / "data/train/spk2utt").read_text() == "s u\n"

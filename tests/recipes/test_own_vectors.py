@@ -19,9 +19,9 @@ def own(librispeech_run, tmp_path, shared):
 
 
 def test_own_vectors_give_the_recipes_results(own, librispeech_run):
-    own.run(*own.corpus, "--nj=2")
+    own.run(*own.corpus, "--nj=2", "--stop-stage=9")
     assert own.rows("exp/RESULTS") == librispeech_run.rows("exp/RESULTS")
-    own.run("--stage=9")
+    own.run("--stage=9", "--stop-stage=9")
     assert own.rows("exp/RESULTS") == librispeech_run.rows("exp/RESULTS")
 
 
@@ -45,6 +45,7 @@ def test_genders_and_trials_between_utterances(own, shared):
     counts = {row[0]: int(row[3]) + int(row[4]) for row in own.rows("exp/RESULTS")[1:]}
     women = sum(genders[model] == "F" for model, _, _ in trials)
     assert counts == {"female": women, "male": len(trials) - women}
+    assert not (own.work / "exp/papers").exists()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from itertools import product
 
@@ -31,11 +32,33 @@ def test_every_gender_and_condition_gets_a_table_and_plots(sre12_run):
         assert np.mean([float(row[5]) for row in rows if row[2] == name]) < 35
 
 
-def test_a_later_stage_gives_the_same_results(sre12_run, tmp_path):
+def test_a_later_stage_gives_the_same_results_and_ends_with_the_papers_tables(sre12_run, tmp_path):
     again = sre12_run.copy(tmp_path / "again")
-    again.run(*again.corpus, "--conditions=3,4,5", "--stage=8", "--nj=2")
-    assert again.scores() == sre12_run.scores()
-    assert again.rows("exp/RESULTS") == sre12_run.rows("exp/RESULTS")
+    for folder in ("data/male/protocols", "exp/backend/male"):  # one gender takes half the time
+        shutil.rmtree(again.work / folder)
+    printed = again.run(*again.corpus, "--conditions=3,4,5", "--stage=8", "--nj=1").stdout
+    assert again.scores() == {k: v for k, v in sre12_run.scores().items() if "female" in k}
+    results = again.rows("exp/RESULTS")[1:]
+    assert results == [row for row in sre12_run.rows("exp/RESULTS") if row[0] == "female"]
+
+    tables = (again.work / "exp/papers/female/tables.md").read_text()
+    assert printed.endswith(tables)
+    first, second = (
+        {row[0]: row[1:] for row in (line[2:-2].split(" | ") for line in text.splitlines()[2:])}
+        for text in tables.split("\n\n")[1::2]
+    )
+    hard = ["hard 0,15", "hard 0,25", "hard 0,30", "hard 5,25"]
+    assert list(first) == ["K = 1", *hard, "K = 3 exact"]
+    assert list(second) == [
+        "K = 1",
+        *(f"K = {k} {how}" for how in ("exact", "top-1") for k in "234"),
+    ]
+    assert len({tuple(first[name][::3]) for name in hard}) > 1
+    for name, system in {"K = 1": "plda", "K = 3 exact": "soft", "K = 3 top-1": "fast"}.items():
+        figures = np.array(second[name], float).reshape(3, 3)
+        expected = np.array([row[5:7] for row in results if row[2] == system], float)
+        assert figures[:, :2] == pytest.approx(expected, abs=0.011)
+        assert (figures[:, 2] > 0).all()
 
 
 def test_each_side_is_its_own_speakers_audio(sre12_run, shared, monkeypatch):

@@ -1,39 +1,12 @@
-"""The job runners, and the steps on a user's own data folders."""
+"""The steps in utils/, on a user's own data folders."""
 
-import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
-from tests.conftest import require
-
 pytestmark = pytest.mark.usefixtures("utils")
-
-
-def test_jobs_follow_kaldis_convention(sh, tmp_path):
-    sh(r"""
-        "$utils/run_local.sh" --mem 4G JOB=1:3 --max-jobs-run 2 log/a.JOB.log \
-            echo "it's JOB, \$HOME" \| tr a-z A-Z \> out.JOB
-        "$utils/run_local.sh" log/single.log echo JOB""")
-    assert (tmp_path / "out.3").read_text() == "IT'S 3, $HOME\n"
-    assert "\nJOB\n" in (tmp_path / "log/single.log").read_text()
-
-
-@pytest.mark.parametrize("command", ["test JOB != 2", r"test JOB != 2 \| cat"])
-def test_a_failed_job_is_named(sh, command):
-    done = sh(f'"$utils/run_local.sh" JOB=1:3 a.JOB.log {command}', status=1)
-    assert "1 of 3 jobs failed; see a.2.log" in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [("JOB=3:1 a.JOB.log true", "must rise"), ("JOB=1:2 a.log true", "share"), ("a.log", "usage")],
-)
-def test_a_bad_job_line(fails, line, message):
-    assert message in fails(f'"$utils/run_local.sh" {line}', status=1)
 
 
 @pytest.fixture
@@ -65,18 +38,118 @@ def test_noisy_copies_make_a_data_folder(sh, data, tmp_path):
         sh(f'"$utils/add_noise.sh" --nj {nj} --snr 0:20 --suffix -n data noise.scp new{nj} exp{nj}')
     assert (tmp_path / "new3/utt2uniq").read_text() == "a-n a\nb-n b\nc-n c\n"
     assert (tmp_path / "new3/spk2utt").read_text() == "s a-n b-n\nt c-n\n"
-    sh("cat exp3/wav.?.ark | cmp - exp1/wav.1.ark")
+    sh("cat exp3/run1/wav.?.ark | cmp - exp1/run1/wav.1.ark")
 
 
-def test_a_users_own_runner_gets_plain_words(sh, data, tmp_path):
-    """Like Kaldi's runners, this one joins its arguments into one line for the shell."""
-    (tmp_path / "my.sh").write_text(
-        '#!/bin/bash\n[ "$1 $2 $3" = "--mem 2G JOB=1:2" ] || exit 1\nline="${*:5} > $4 2>&1"\n'
-        'for n in 1 2; do bash -c "${line//JOB/$n}" || exit 1; done\n'
-    )
+# Quotes as Kaldi's run.pl does, and like it does not set pipefail.
+KALDI_RUNNER = r"""#!/bin/bash
+[ "$1 $2" = "--mem 2G" ] || exit 1
+for word in "${@:5}"; do
+  if [[ $word != *' '* ]]; then line+="$word "
+  elif [[ $word == *'"'* ]]; then line+="'$word' "
+  else line+="\"$word\" "; fi
+done
+for n in $(seq "${3#JOB=1:}"); do bash -c "( ${line//JOB/$n} ) > ${4/JOB/$n} 2>&1" || exit 1; done
+"""
+
+
+def test_steps_under_a_runner_of_kaldis_kind(sh, fails, kaldi, data, tmp_path):
+    (tmp_path / "my.sh").write_text(KALDI_RUNNER)
     (tmp_path / "my.sh").chmod(0o755)
-    sh('"$utils/compute_snr.sh" --nj 2 --cmd "./my.sh --mem 2G" data exp')
+    jobs = '--nj 2 --cmd "./my.sh --mem 2G"'
+    sh(f"""cp -r "$utils/../egs/sre12/conf" .; mv data/wav.scp data/source.scp
+        "$utils/decode_audio.sh" {jobs} data exp
+        "$utils/compute_snr.sh" {jobs} data exp
+        "$utils/make_features.sh" {jobs} data exp
+        "$utils/score_trials.sh" {jobs} data/utt2spk out \\
+            bash -c 'sed "s/$/ $0/" "$1" > "$2"' 'JOB $HOME'""")
     assert (data / "utt2snr").read_text().split()[::2] == ["a", "b"]
+    assert (data / "feats.scp").read_text().split()[::2] == ["a", "b", "c"]  # job 2 is all silence
+    assert (tmp_path / "out").read_text().startswith("a s JOB $HOME\n")
+    # This fails at the head of a pipe only.
+    sh("echo d no-such.wav >> data/wav.scp")
+    assert "a job failed" in fails(f'"$utils/compute_snr.sh" {jobs} data exp', status=1)
+
+
+def test_runs_into_one_folder_keep_each_others_archives(sh, kaldi, librispeech_run, data, tmp_path):
+    """Also when a data folder is renamed, and its name used again."""
+    (tmp_path / "extractor").symlink_to(librispeech_run.work / "exp/pooled/extractor")
+    sh('cp -r "$utils/../egs/sre12/conf" .; sed -i /^[bc]/d data/utt2spk')
+
+    def contents(folder):
+        tables = (tmp_path / folder / name for name in ("wav.scp", "feats.scp", "ivector.scp"))
+        paths = (table.read_text().split()[1].partition(":")[0] for table in tables)
+        return [(tmp_path / path).read_bytes() for path in paths]
+
+    def prepare(snr):
+        sh(f"""\"$utils/add_noise.sh" --snr {snr} data noise.scp new exp
+            "$utils/make_features.sh" new exp
+            "$utils/extract_ivectors.sh" extractor new exp
+            cp exp/ivector.scp new; mv new snr{snr}""")
+        return contents(f"snr{snr}")
+
+    first, second = prepare(6), prepare(15)
+    assert contents("snr6") == first
+    assert all(one != other for one, other in zip(first, second, strict=True))
+
+
+def test_runs_at_the_same_time_share_a_folder(sh, data, tmp_path):
+    sh("""mkdir a b; echo 'a a 1.flac' > a/source.scp; echo 'b b 1.flac' > b/source.scp
+        for name in a b; do
+          echo $name 0 > $name/utt2channel
+          ("$utils/decode_audio.sh" $name exp; "$utils/compute_snr.sh" $name exp) &
+        done
+        wait -n; wait; compute-snr scp:data/wav.scp ark,t:both""")
+    measured = "".join((tmp_path / name / "utt2snr").read_text() for name in "ab")
+    assert measured == (tmp_path / "both").read_text()
+
+
+@pytest.mark.parametrize(
+    ("setup", "line", "kept", "message"),
+    [
+        (
+            "cp -r data mine",
+            "add_noise.sh --snr 6 data noise.scp mine exp",
+            "mine/wav.scp",
+            "a data folder already",
+        ),
+        (
+            "cp -r data mine",
+            "prepare_adaptation.sh data noise.scp mine exp",
+            "mine/wav.scp",
+            "a data folder already",
+        ),
+        (
+            "ln -s wav.scp data/source.scp; echo a 0 > data/utt2channel",
+            "decode_audio.sh data exp",
+            "data/wav.scp",
+            "replace the input",
+        ),
+        (
+            "echo a 5 > data/utt2snr",
+            "copy_snr.sh --utt-suffix -b data data",
+            "data/utt2snr",
+            "--utt-suffix right",
+        ),
+        (
+            "echo x > model",
+            "score_trials.sh data/utt2spk model cat model",
+            "model",
+            "replace the input",
+        ),
+        (
+            "echo x > v",
+            "score_trials.sh data/utt2spk v cat 'ark:cat ./v|'",
+            "v",
+            "replace the input",
+        ),
+    ],
+)
+def test_no_step_removes_a_users_data(sh, fails, data, tmp_path, setup, line, kept, message):
+    sh(setup)
+    before = (tmp_path / kept).read_bytes()
+    assert message in fails(f'"$utils"/{line}', status=1)
+    assert (tmp_path / kept).read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -108,15 +181,3 @@ def test_trials_that_kaldi_drops_fail_the_step(sh, fails, kaldi, tmp_path):
     line = '"$utils/score_trials.sh" --nj 1 trials scores ivector-plda-scoring plda ark:v ark:v'
     assert "only 1 of the 2 trials" in fails(line, status=1)
     assert not (tmp_path / "scores").exists()
-
-
-def test_slurm(sh, librispeech_run, monkeypatch):
-    path = os.environ["PATH"] + ":/usr/sbin"
-    programs = ("slurmctld", "slurmd", "munged", "sbatch", "ss")
-    require(all(shutil.which(name, path=path) for name in programs), "Slurm is not installed")
-    require(os.geteuid() == 0, "starting Slurm needs root")
-    monkeypatch.setenv("here", str(Path(__file__).parent))
-    monkeypatch.setenv("run", str(librispeech_run.work))
-    report = sh('"$here/with_slurm.sh" "$here/check_slurm.sh" "$run" "on Slurm"').stdout.decode()
-    assert "in 3 jobs: 0 out of order" in report
-    assert "a failed job failed its stage" in report

@@ -2,8 +2,7 @@
 # Run a command with a private one-node Slurm that listens on loopback only, then stop it.
 #   with_slurm.sh <command ...>
 # It needs root, Debian's slurm-wlm, munge and iproute2. It leaves the system's own Slurm alone.
-# shellcheck source-path=SCRIPTDIR source=../../utils/lib.sh
-. "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/lib.sh"
+. "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/internal/lib.sh"
 
 PATH=$PATH:/usr/sbin
 (($# > 0)) || die "usage: ${0##*/} <command ...>"

@@ -4,8 +4,7 @@
 set -euo pipefail
 shopt -s inherit_errexit nullglob
 export LC_ALL=C
-utils=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)
-export utils
+utils=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 
 # Defaults of the options that all steps take.
 nj=4
@@ -63,6 +62,18 @@ require_count() {
   done
 }
 
+# require_words VARIABLE PATTERN WHAT: rewrite a list as distinct lower-case words, and check them.
+require_words() {
+  local word words kept=''
+  read -ra words <<<"${!1//,/ }"
+  for word in "${words[@],,}"; do
+    [[ $word =~ ^($2)$ ]] || die "--${1//_/-} takes $3, not '$word'"
+    [[ "$kept " == *" $word "* ]] || kept+=" $word"
+  done
+  [[ -n $kept ]] || die "--${1//_/-} is empty; it takes $3"
+  printf -v "$1" %s "${kept# }"
+}
+
 require_files() {
   local file
   for file; do
@@ -89,9 +100,16 @@ require_plain_paths() {
   done
 }
 
+# require_apart OUTPUT INPUT...: the output is none of the inputs, under any name.
+require_apart() {
+  local input
+  for input in "${@:2}"; do
+    [[ ! $1 -ef $input ]] || die "writing $1 would replace the input $input"
+  done
+}
+
 # Leaves the words of $cmd in $runner.
 require_runner() {
-  require_count 1 nj
   if [[ -f $cmd ]]; then runner=("$cmd"); else read -ra runner <<<"$cmd"; fi
   command -v -- "${runner[0]-}" >/dev/null || die "--cmd: '${runner[0]-}' is not on PATH"
 }
@@ -120,6 +138,21 @@ require_keys() {
   [[ -z $missing ]] || die "$1: no $3 for $missing"
 }
 
+# start_run DIR: make the first of DIR/run1, DIR/run2, ... that is free, and leave it in $run.
+# A step keeps its archives, lists and logs there. So it never touches what an earlier run wrote,
+# to which any number of scp files may point, nor what another run is writing now.
+start_run() {
+  local number=1
+  require_count 1 nj
+  require_plain_paths "$1"
+  require_runner
+  mkdir -p -- "$1"
+  until run=$1/run$number && mkdir -- "$run" 2>/dev/null; do
+    [[ -e $run ]] || die "cannot make the folder $run"
+    number=$((number + 1))
+  done
+}
+
 # split_lines FILE PREFIX: cut FILE, in order, into PREFIX.1 to PREFIX.$nj. It lowers $nj to the
 # number of lines.
 split_lines() {
@@ -127,8 +160,6 @@ split_lines() {
   total=$(clean_lines "$1" | wc -l)
   ((total > 0)) || die "$1 is empty"
   nj=$((nj < total ? nj : total))
-  mkdir -p -- "$(dirname -- "$2")"
-  rm -f -- "$2".[0-9]*
   clean_lines "$1" | awk -v prefix="$2" -v nj="$nj" -v total="$total" '{
     part = prefix "." (int((NR - 1) * nj / total) + 1)
     if (part != last && last) close(last)
@@ -148,24 +179,22 @@ write_file() {
   mv -- "$1.partial" "$1"
 }
 
-# run_jobs COUNT LOG_PREFIX FUNCTION VARIABLE...: run `FUNCTION n` under $cmd for n = 1..COUNT.
-# The function and the variables that it reads are saved as LOG_PREFIX.sh. So no argument passes
-# through the runner's quoting, a failure anywhere in a pipe fails the job, and
-# `bash LOG_PREFIX.sh n` repeats one job. $job_options, if set, holds options for the runner.
+# run_jobs COUNT LOG_PREFIX WORD...: Kaldi's `$cmd JOB=1:COUNT LOG_PREFIX.JOB.log WORD...`.
+# A failure anywhere in a pipe fails the job. Kaldi's programs crawl with a threaded BLAS, and jobs
+# that run side by side keep to one thread each unless their runner grants more.
 run_jobs() {
-  local _count=$1 _prefix=$2 _function=$3
-  shift 3
-  require_plain_paths "$_prefix"
+  local settings=(LC_ALL=C OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1)
+  (($1 == 1)) || settings+=("OMP_NUM_THREADS=\${OMP_NUM_THREADS:-1}")
   require_runner
-  mkdir -p -- "$(dirname -- "$_prefix")"
-  rm -f -- "$_prefix".[0-9]*.log
-  {
-    echo 'set -euo pipefail'
-    echo 'export LC_ALL=C OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1'
-    declare -p utils "$@"
-    declare -f "$_function"
-    echo "$_function \"\$1\""
-  } >"$_prefix.sh"
-  "${runner[@]}" ${job_options+"${job_options[@]}"} "JOB=1:$_count" "$_prefix.JOB.log" \
-    bash "$_prefix.sh" JOB || die "a job failed; the logs are $_prefix.*.log"
+  mkdir -p -- "$(dirname -- "$2")"
+  "${runner[@]}" "JOB=1:$1" "$2.JOB.log" set -o pipefail \; export "${settings[@]}" \; "${@:3}" ||
+    die "a job failed; the logs are $2.*.log"
+}
+
+# save_command FILE WORD...: `bash FILE ARGUMENT...` will run the words and then the arguments.
+# It is for words that may hold any text, which a runner would expand, split or number.
+save_command() {
+  local words=("${@:2}")
+  mkdir -p -- "$(dirname -- "$1")"
+  printf 'exec %s "$@"\n' "${words[*]@Q}" >"$1"
 }
