@@ -169,3 +169,28 @@ def test_channel_types_and_more_ubm_speech(sre12, sh, tmp_path):
     assert (4, "") not in clips(sre12, "protocols/mic/train", "100032")
     assert "ubm-u" in sre12.table("data/female/ubm/utt2spk")
     assert "ubm-u" not in sre12.table("data/male/ubm/utt2spk")
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("docs/NIST_SRE08_header_info.all.train.csv", "x01002.sph,ENG,interview,mic"),
+        ("docs/NIST_SRE08_header_info.all.train.csv", "X01002,ENG,phonecall,mic"),
+        ("keys/NIST_SRE08_short2.model.key", "10017,f,x01002:a,110118,interview,mic-12,ENG,USE"),
+        ("keys/NIST_SRE08_short3.test.segment.key", "x01002,,,phonecall,ENG,110118:mic-05:USE"),
+        ("", "channel_type -s3 mic"),
+    ],
+)
+def test_sre08_microphone_speech_in_two_channels_is_no_call(sre12, name, line):
+    if name:
+        (sre12.corpora / "sre08" / name).parent.mkdir()
+        (sre12.corpora / "sre08" / name).write_text(f"a,header\r\n{line}\r\n")
+    else:
+        (path,) = sre12.corpora.rglob("x01002.sph")
+        sphere = path.read_bytes()
+        header = sphere[:1024].replace(b"end_head", f"{line}\nend_head".encode())
+        path.write_bytes(header[:1024] + sphere[1024:])
+    messages = sre12.run(*sre12.corpus, "--stop-stage=0", "--genders=female").stderr
+    assert (1, "snr6") in clips(sre12, "protocols/mic/enroll", "100032")
+    assert {clip for clip, _ in clips(sre12, "protocols/tel/enroll", "100032")} == {0, 2, 3}
+    assert "no list below --sre08 says" in messages  # of the other files

@@ -1,4 +1,5 @@
-"""Read NIST's lists for SRE12: the speaker tables, the file maps and the trial key."""
+"""Read NIST's lists for SRE12: the speaker tables, the file maps and the trial key; and the
+lists of SRE08 that say how each of its files was recorded."""
 
 import csv
 import re
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from data_dir import GENDERS, read_lines
+from data_dir import GENDERS, find_files, read_lines
 
 from kaldi_mplda.errors import InputError, naming, quoted
 
@@ -18,6 +19,7 @@ _LABELS = {
     "known_nontarget": "known_nontarget",
     "unknown_nontarget": "unknown_nontarget",
 }
+_SRE08_LISTS = re.compile(r"nist_sre08_(header_info.*\.csv|.*\.(segment|model)\.key)")
 _NAME = re.compile(r"[-\w.]+", re.ASCII)
 
 
@@ -122,6 +124,31 @@ def read_channel_types(path: Path) -> dict[str, str]:
             raise InputError(f"{path}: line {number}: expected '<file name>:<side> tel|mic'")
         types[f"{match[1]}-{match[2]}"] = match[3]
     return types
+
+
+def read_sre08_kinds(root: Path) -> dict[str, str]:
+    """Map the stem of each file that SRE08's lists below `root` describe to tel or mic.
+
+    The header lists and segment keys start a line with the file; the model keys have
+    <file>:<side> in a later column. Other columns give the speech type and the channel type.
+    """
+    kinds: dict[str, str] = {}
+    for path in find_files(root, (".csv", ".key")):
+        if _SRE08_LISTS.fullmatch(path.name.lower()):
+            for _, row in _rows(path):
+                sides = re.findall(r"(\w+)(?:\.sph)?:[ab]\b", ",".join(row))
+                kind = kind_named(re.split(r"[,:\s]", ",".join(row[1:])))
+                for stem in (row[0].removesuffix(".sph"), *sides):
+                    if kind and kinds.get(stem) != "mic":
+                        kinds[stem] = kind
+    return kinds
+
+
+def kind_named(words: Collection[str]) -> str | None:
+    """mic or tel, if lower-case words name a microphone (mic, mic-12) or interview, or a call."""
+    if any(re.fullmatch(r"interview|microphone|mic([-_]?\d+)?", word) for word in words):
+        return "mic"
+    return "tel" if {"tel", "phn", "telephone", "phonecall"}.intersection(words) else None
 
 
 def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:

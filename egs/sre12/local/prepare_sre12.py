@@ -26,7 +26,7 @@ from nist_lists import (
 )
 from sphere_files import Audio, locate
 
-from kaldi_mplda.cli.program import Program
+from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError, examples, naming, quoted, warn
 from kaldi_mplda.kaldi.archive import load, parse_script
 from kaldi_mplda.kaldi.options import Option
@@ -173,6 +173,7 @@ def prepare(options: SimpleNamespace, noise: str, data: str) -> None:
             speaker: [_session(speaker, side, audio[side], types) for side in own]
             for speaker, own in sides.items()
         }
+        _report_kinds(group, [each for own in sessions.values() for each in own], audio, types)
         protocols = {
             kind: make_protocol(kind, sessions, conditions, audio, options.snrs)
             for kind in _CONDITIONS
@@ -190,6 +191,20 @@ def prepare(options: SimpleNamespace, noise: str, data: str) -> None:
         if not ubm:
             raise InputError(f"no {group} speech from SRE06 or SRE08 for the UBM; see --ubm-data")
         write_experiment(Path(data, group), ubm, protocols)
+
+
+def _report_kinds(
+    group: str, sessions: Sequence[Session], audio: Mapping[Side, Audio], types: Collection[str]
+) -> None:
+    counts = Counter(session.kind for session in sessions)
+    log.info("%s: %d telephone and %d microphone sides", group, counts["tel"], counts["mic"])
+    sides = (session.side for session in sessions if session.side.name not in types)
+    if guessed := [side.name for side in sides if side.corpus == "sre08" and audio[side].is_guess]:
+        warn(
+            f"{group}: no list below --sre08 says how {len(guessed)} sides were recorded, so those "
+            f"with two channels count as calls: {examples(guessed)}. Put the discs' docs and keys "
+            "there, or give --channel-types"
+        )
 
 
 def _is_full(side: Side) -> bool:

@@ -10,22 +10,23 @@ from itertools import takewhile
 from pathlib import Path
 
 from data_dir import find_files
-from nist_lists import Side
+from nist_lists import Side, kind_named, read_sre08_kinds
 
 from kaldi_mplda.errors import InputError, examples, naming
 from kaldi_mplda.kaldi.streams import open_input
 
 _MICROPHONE_FOLDERS = {"mic", "interview", "long", "mic_int", "mic_phn"}
-_TELEPHONE_FOLDERS = {"tel", "tel_phn"}
+_TELEPHONE_FOLDERS = {"tel", "tel_phn", "summed", "10sec"}
 
 
 @dataclass(frozen=True)
 class Audio:
-    """`source` is a file or a pipe; `kind` is tel or mic."""
+    """`source` is a file or a pipe; `kind` is tel or mic, and a guess if nothing stated it."""
 
     source: str
     channel: int
     kind: str
+    is_guess: bool
 
 
 def locate(sides: Iterable[Side], roots: Mapping[str, Path]) -> dict[Side, Audio]:
@@ -43,7 +44,9 @@ def locate(sides: Iterable[Side], roots: Mapping[str, Path]) -> dict[Side, Audio
                 f"--{corpus}: {len(missing)} listed files are not below {roots[corpus]}: "
                 f"{examples(missing)}"
             )
-        found.update({side: _describe(side, _closest(side, files[side.stem])) for side in listed})
+        kinds = read_sre08_kinds(roots[corpus]) if corpus == "sre08" else {}
+        for side in listed:
+            found[side] = _describe(side, _closest(side, files[side.stem]), kinds.get(side.stem))
     return found
 
 
@@ -61,7 +64,7 @@ def _closest(side: Side, paths: list[Path]) -> Path:
     return best
 
 
-def _describe(side: Side, path: Path) -> Audio:
+def _describe(side: Side, path: Path, listed_kind: str | None) -> Audio:
     with open_input(str(path)) as stream:
         header = stream.read(4096).partition(b"end_head")[0].decode("latin-1")
     fields = dict(re.findall(r"^(\w+) -\w+ (\S+)", header, re.MULTILINE))
@@ -79,8 +82,14 @@ def _describe(side: Side, path: Path) -> Audio:
                     "the LDC publishes it, and Kaldi's tools/Makefile builds it"
                 )
             source = shlex.join([program, "-f", "wav", "-p", source]) + " |"
+    # SRE08's short2 and short3 mix calls and microphone speech, so its lists have to tell.
+    stated = [value.lower() for value in fields.values()]
+    kind = _kind_of_folder(side) or listed_kind or kind_named(stated)
+    # Where nothing says, a call has a channel for each end.
+    return Audio(source, channel, kind or ("tel" if channels > 1 else "mic"), is_guess=not kind)
+
+
+def _kind_of_folder(side: Side) -> str | None:
     if _MICROPHONE_FOLDERS.intersection(side.folders):
-        return Audio(source, channel, "mic")
-    # Where the folders do not say, a call has a channel for each end.
-    is_call = _TELEPHONE_FOLDERS.intersection(side.folders) or channels > 1 or side.is_summed
-    return Audio(source, channel, "tel" if is_call else "mic")
+        return "mic"
+    return "tel" if _TELEPHONE_FOLDERS.intersection(side.folders) else None
