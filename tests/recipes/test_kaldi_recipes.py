@@ -3,6 +3,8 @@
 import re
 import shutil
 
+import kaldiio
+import numpy as np
 import pytest
 
 
@@ -12,6 +14,7 @@ def run_section(sh, utils, monkeypatch, tmp_path):
         page = (utils.parent / "docs/kaldi-recipes.md").read_text()
         block = re.search(r"```bash\n(.*?)```", page.partition(f"## {heading}\n")[2], re.DOTALL)[1]
         monkeypatch.setenv("mplda", str(utils.parent))
+        block = block.replace("--nj 40", "--nj 2")  # 40 processes would only add start-up time
         return sh(f'PATH=$utils:$PATH train_cmd="run_local.sh --mem 4G"\n{setup}\n{block}')
 
     return run
@@ -23,12 +26,12 @@ def lay_out(librispeech_run, tmp_path):
     (tmp_path / "exp").mkdir()
     (tmp_path / "exp/pooled").symlink_to(librispeech_run.work / "exp/pooled")
 
-    def place(part, name, vectors="exp"):
-        data, folder = tmp_path / "data" / name, tmp_path / vectors / f"xvectors_{name}"
+    def place(part, name, vectors="exp", kind="xvector"):
+        data, folder = tmp_path / "data" / name, tmp_path / vectors / f"{kind}s_{name}"
         shutil.copytree(librispeech_run.work / "data/pooled/protocols/read" / part, data)
         (data / "utt2snr").unlink()
         folder.mkdir(parents=True)
-        (data / "ivector.scp").rename(folder / "xvector.scp")
+        (data / "ivector.scp").rename(folder / f"{kind}.scp")
 
     return place
 
@@ -39,21 +42,36 @@ def eers(report):
     return {line.split()[0]: float(line.split()[1]) for line in table}
 
 
-def test_sre16(run_section, lay_out, librispeech_run, tmp_path):
+def test_sre16(run_section, lay_out, librispeech_run, tmp_path, monkeypatch):
     lay_out("train", "sre_combined")
     lay_out("enroll", "sre16_major")
     lay_out("enroll", "sre16_eval_enroll")
     lay_out("test", "sre16_eval_test")
+    # The new domain lies far from the old one, which only centring on it undoes.
+    monkeypatch.chdir(tmp_path)
+    for path in tmp_path.glob("exp/xvectors_sre16_*/xvector.scp"):
+        moved = {key: vector + 30 for key, vector in kaldiio.load_scp(str(path)).items()}
+        kaldiio.save_ark(f"{path}.ark", moved, scp=str(path))
     results = eers(run_section("sre16", "sre16_trials=data/sre16_eval_test/trials_noisy"))
     assert list(results) == ["exp/scores/out_of_domain", "exp/scores/adapted"]
-    assert max(results.values()) < 45
+    assert max(results.values()) < 35
+    scores = [float(row[2]) for row in librispeech_run.rows(tmp_path / "exp/scores/out_of_domain")]
+    assert np.median(scores) < 0  # most trials are non-targets
     measured = librispeech_run.rows(tmp_path / "data/sre_combined/utt2snr")
     assert measured == librispeech_run.rows("data/pooled/protocols/read/train/utt2snr")
 
 
-def test_voxceleb(run_section, lay_out, librispeech_run, tmp_path):
-    lay_out("train", "train_combined", "exp/nnet")
-    lay_out("test", "voxceleb1_test", "exp/nnet")
+@pytest.mark.parametrize(
+    ("heading", "train", "vectors", "kind"),
+    [
+        ("voxceleb", "train_combined", "exp/nnet", "xvector"),
+        ("voxceleb with i-vectors", "train", "exp", "ivector"),
+    ],
+)
+def test_voxceleb(run_section, lay_out, librispeech_run, tmp_path, heading, train, vectors, kind):
+    lay_out("train", train, vectors, kind)
+    lay_out("test", "voxceleb1_test", vectors, kind)
+    (tmp_path / "data/train/utt2uniq").unlink(missing_ok=True)
     utterances = librispeech_run.rows("data/pooled/protocols/read/test/utt2spk")[::6]
     lines = (
         f"{first} {second} {'target' if one == other else 'nontarget'}\n"
@@ -62,7 +80,7 @@ def test_voxceleb(run_section, lay_out, librispeech_run, tmp_path):
         if first < second
     )
     (tmp_path / "trials").write_text("".join(lines))
-    results = eers(run_section("voxceleb", "nnet_dir=exp/nnet voxceleb1_trials=trials"))
+    results = eers(run_section(heading, "nnet_dir=exp/nnet voxceleb1_trials=trials"))
     assert results["exp/scores_voxceleb1_test"] < 35
 
 
