@@ -36,7 +36,7 @@ class SpeechLevel:
 
 
 class Voltmeter:
-    """Takes float32 pieces, each but the last a whole number of `filters.BLOCK`s."""
+    """Takes float32 pieces, each but the last a whole number of `filters.GROUP`s."""
 
     def __init__(self, rate: int) -> None:
         self._smooth = _smoother(rate)

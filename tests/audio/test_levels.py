@@ -38,7 +38,7 @@ def test_g712_matches_fants_gains(shared):
         assert gain == pytest.approx(float(row["gain_db"]), abs=0.007)
 
 
-@pytest.mark.parametrize("length", [1, 39, 40, 1001, 64000, 150001])
+@pytest.mark.parametrize("length", [1, 159, 160, 1001, 64000, 150001])
 def test_g712_is_scipys_elliptic_filter(length):
     samples = np.random.default_rng(length).normal(0.05, 0.2, length)
     design = signal.ellip(2, 0.493143, 14.93856, [300, 3400], "bandpass", fs=8000, output="sos")
