@@ -10,6 +10,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from signal import SIGTERM
 from threading import Thread
 from typing import Any
@@ -17,7 +18,7 @@ from typing import Any
 from kaldi_mplda.parallel import Item, Result, num_threads, serial_blas, thread_count
 from kaldi_mplda.signals import signals_held, stop_worker_on_signals
 
-_BATCH_SECONDS = 0.02  # long beside the cost of a task, and short enough to keep results small
+_BATCH_SECONDS = 0.01  # long beside the cost of a task, and short enough to keep results small
 
 _function: Callable[[int], Any]  # a worker's job, which it inherits, so that nothing is pickled
 
@@ -36,6 +37,7 @@ def forked_imap(
 
 
 def _in_pool(job: Callable[[int], Result], todo: range, count: int) -> Generator[Result, Any, Any]:
+    import fcntl
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import Pipe, current_process, get_context
 
@@ -44,6 +46,9 @@ def _in_pool(job: Callable[[int], Result], todo: range, count: int) -> Generator
         return
     stop, stopper = Pipe(duplex=False)
     pool: Any = ProcessPoolExecutor(count, get_context("fork"), _start, (job, stop, stopper))
+    results_pipe = pool._result_queue._writer
+    with suppress(OSError):  # room for a batch of audio
+        fcntl.fcntl(results_pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
     pending: deque[Any] = deque()
     size = 1
     try:
@@ -59,7 +64,7 @@ def _in_pool(job: Callable[[int], Result], todo: range, count: int) -> Generator
             yield from results
     except BaseException:
         stopper.send("stop")
-        pool._result_queue._writer.close()  # or the pool waits for ever for half a result
+        results_pipe.close()  # or the pool waits for ever for half a result
         raise
     finally:
         pool.shutdown()
