@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Bools, Floats
-from kaldi_mplda.audio.mix import NoisyCopy, add_noise, check_snr, is_silence
+from kaldi_mplda.audio.mix import NoisyCopy, SilentNoise, add_noise, check_snr, is_silence
 from kaldi_mplda.audio.resample import resample
 from kaldi_mplda.audio.samples import as_samples, check_rate
 from kaldi_mplda.errors import InputError, examples, naming, quoted
@@ -60,7 +61,7 @@ class NoiseMixer:
         names = self._names.copy()
         while names:
             name = names.pop(int(draw() * len(names)))
-            with naming(f"noise {quoted(name)}"):
+            with naming(f"noise {quoted(name)}"), suppress(SilentNoise):
                 noise, sounds = self._noise(name, rate)
                 if (offset := self._start(noise, sounds, len(clean), draw)) is not None:
                     return replace(add_noise(clean, noise, rate, snr, offset), noise=name)

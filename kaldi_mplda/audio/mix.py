@@ -19,6 +19,10 @@ from kaldi_mplda.errors import InputError
 from kaldi_mplda.parallel import serial_blas
 
 
+class SilentNoise(InputError):
+    """A stretch of noise that no gain can bring to a level."""
+
+
 @dataclass(frozen=True)
 class NoisyCopy:
     """`samples` = `scale` * (speech + `gain` * the noise from sample `offset` on), in float32.
@@ -52,7 +56,7 @@ def add_noise(
         speech_level, gain = read_level(_band(clean, rate), RATE).active, 0.0
     if speech_level != SILENT:
         if is_silence(stretch):
-            raise InputError(f"the noise is silent for {len(clean)} samples from sample {offset}")
+            raise SilentNoise(f"the noise is silent for {len(clean)} samples from sample {offset}")
         energy, length = np.sum(sums, axis=0)
         gain = 10 ** ((speech_level - snr - decibels(energy / length)) / 20)
     total = stretch * np.float32(gain)

@@ -110,6 +110,12 @@ def test_silence_is_never_added_as_noise(talk, silence):
         NoiseMixer({"n": (clip, 8000)}, 6, offset=9000).mix("u", talk(1), 8000)
 
 
+def test_a_clip_of_two_kinds_of_silence_gives_way_to_another(talk):
+    idle = np.concatenate([SILENCES["dither"](40000), steps(range(-9, 10), 300)])
+    mixer = NoiseMixer({"a": (idle, 8000), "b": (HISS, 8000)}, 6, offset=0)
+    assert {mixer.mix(str(key), talk(1), 8000).noise for key in range(9)} == {"b"}
+
+
 def test_a_faint_noise_is_still_a_noise(talk):
     faint = NoiseMixer({"n": (HISS / 2000, 8000)}, 6, offset=0).mix("u", talk(1), 8000)
     np.testing.assert_allclose(faint.samples, add_noise(talk(1), HISS, 8000, 6).samples, atol=1e-5)
