@@ -5,6 +5,7 @@ unless it is a file of its own already.
 """
 
 import os
+import stat
 import struct
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -23,12 +24,14 @@ from kaldi_mplda.kaldi.wave_header import (
     RIFF,
     WaveHeader,
     encode_header,
+    read_all,
+    read_exactly,
     read_header,
     read_pieces,
     skip,
 )
 
-_OTHER_FORMATS = (b"fLaC", b"NIST", b"OggS", b"FORM", b"RIFX", b"RF64", b"ID3")
+_KALDIIO = b"AUDI"  # of kaldiio's mark, AUDIO
 _SPOOL_MEMORY = 4 << 20
 
 
@@ -52,7 +55,10 @@ def open_recording(source: str | IO[bytes]) -> Iterator[Recording]:
     with ExitStack() as stack:
         stream = stack.enter_context(open_input(source) if isinstance(source, str) else source)
         name = source if isinstance(source, str) and not split_offset(source)[1] else None
-        if (start := stream.read(4)) == RIFF:
+        if (start := stream.read(4)) == _KALDIIO:
+            stream = stack.enter_context(_take_kaldiio_entry(stream))
+            start = stream.read(4)
+        if start == RIFF:
             header = read_header(stream, in_archive=name is None)
             data, channels = _sample_bytes(stream, header, name), header.channels
             if header.is_pcm16:
@@ -63,27 +69,24 @@ def open_recording(source: str | IO[bytes]) -> Iterator[Recording]:
         elif not start:
             stack.close()  # first, since a pipe's own failure says more
             raise InputError("there is no audio: the input is empty")
-        elif not start.startswith(_OTHER_FORMATS):
-            raise InputError(
-                f"this is not audio that we read: it starts {quoted(start + stream.read(20))}; "
-                "a list or an archive needs 'scp:' or 'ark:' before its name"
-            )
-        elif not (stream.seekable() and stream.tell() == len(start)):
-            stream = stack.enter_context(_spool(chain([start], read_pieces(stream, None))))
-        from kaldi_mplda.kaldi.wave_decoder import Decoder
+        from kaldi_mplda.kaldi.wave_decoder import Decoder, checked_pieces
 
+        if start != RIFF and not _is_whole_file(stream, len(start)):
+            stream = stack.enter_context(_spool(checked_pieces(start, stream)))
         decoder = stack.enter_context(Decoder(stream))
         yield Recording(decoder.samplerate, decoder.channels, decoder.pieces())
 
 
 def take_recording(archive: IO[bytes]) -> IO[bytes]:
     """Copy the entry that comes next in an archive into a file of its own."""
-    if (start := archive.read(4)) != RIFF:
-        if RIFF.startswith(start):
+    if (start := archive.read(4)) == _KALDIIO:
+        return _take_kaldiio_entry(archive)
+    if start != RIFF:
+        if len(start) < 4:
             raise InputError("truncated: no audio follows the key")
         raise InputError(
-            f"expected WAV audio, found {quoted(start + archive.read(20))}; "
-            "a wav.scp is read with 'scp:', and vectors or features are not audio"
+            f"expected WAV audio or kaldiio's AUDIO, found {quoted(start + archive.read(20))}; "
+            "a wav.scp is read with 'scp:', and vectors, features and pickles are not audio"
         )
     header = read_header(archive, in_archive=True)
     file = _spool_wave(header, _sample_bytes(archive, header, None))
@@ -104,6 +107,15 @@ def encode_wave(samples: NDArray[np.int16], rate: int) -> bytes:
     return b"".join([header, np.ascontiguousarray(samples, "<i2").data])
 
 
+def _take_kaldiio_entry(archive: IO[bytes]) -> IO[bytes]:
+    """After the mark come the width of a size, the size, and a whole file of any format."""
+    letter, width = struct.unpack("cB", read_exactly(archive, 2))
+    if letter != b"O" or not 1 <= width <= 8:
+        raise InputError("this starts like an entry of kaldiio's audio archives, but is damaged")
+    size = int.from_bytes(read_exactly(archive, width), "little")
+    return _spool(read_all(archive, size))
+
+
 def _sample_bytes(stream: IO[bytes], header: WaveHeader, name: str | None) -> Iterator[bytes]:
     """The samples after a header. If some are missing, a file of its own (which has a `name`)
     gets a warning, as in Kaldi, because converters often guess the size. An archive fails."""
@@ -116,6 +128,10 @@ def _sample_bytes(stream: IO[bytes], header: WaveHeader, name: str | None) -> It
         if name is None:
             raise InputError(problem)
         warn(f"{display_name(name)}: {problem}")
+
+
+def _is_whole_file(stream: IO[bytes], taken: int) -> bool:
+    return stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and stream.tell() == taken
 
 
 def _spool_wave(header: WaveHeader, data: Iterable[bytes]) -> IO[bytes]:

@@ -1,18 +1,22 @@
 """Decode with soundfile, and notice a file that was cut short, which libsndfile does not mind."""
 
+import io
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from typing import IO
 
 import soundfile
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.errors import InputError
-from kaldi_mplda.kaldi.wave_header import means_unknown
+from kaldi_mplda.errors import InputError, quoted
+from kaldi_mplda.kaldi.wave_header import means_unknown, read_pieces
 
 _PIECE_SAMPLES = 1 << 18
-_END_BYTES = 1 << 16  # more than an Ogg page
+_HEAD_BYTES, _END_BYTES = 1 << 20, 1 << 16  # more than an MP3's cover, and than an Ogg page
+_TRIAL_BYTES = 16 << 20
+_UNRECOGNISED = 1  # libsndfile's error number
 # libsndfile fits its count to the file, and only its log keeps what the header claimed.
 _LOGGED_BYTES = re.compile(
     r"^ *(?:SSND|BODY|data|Data Size|Data length|riff|Riff size)[ :]+(\d+) \(?should be (\d+)", re.M
@@ -28,13 +32,16 @@ class Decoder(soundfile.SoundFile):  # type: ignore[misc]
         file.seek(max(file.seek(0, os.SEEK_END) - _END_BYTES, 0))
         self._tail = file.read()
         file.seek(0)
-        self._head = file.read(_END_BYTES)
-        # A descriptor, because Ctrl-C would be lost in the callbacks that read a Python file.
-        os.lseek(descriptor := os.dup(file.fileno()), 0, os.SEEK_SET)
+        self._head = file.read(_HEAD_BYTES)
+        # By name where there is one, since that is all that tells a bare .gsm or .vox. Otherwise
+        # by descriptor, because Ctrl-C would be lost in the callbacks that read a Python file.
+        path = file.name if isinstance(file.name, str) and os.path.isfile(file.name) else ""
+        os.lseek(file.fileno(), 0, os.SEEK_SET)
         try:
-            super().__init__(descriptor)
+            by_name = path and not path.lower().endswith(".raw")
+            super().__init__(os.fsencode(path) if by_name else os.dup(file.fileno()))
         except soundfile.LibsndfileError as error:
-            raise _undecodable(error) from None
+            raise _undecodable(error, self._head, path) from None
 
     def seekable(self) -> bool:
         """Stop the seek after each read, which fails in a FLAC of unknown length."""
@@ -48,7 +55,7 @@ class Decoder(soundfile.SoundFile):  # type: ignore[misc]
                 count += len(piece)
                 yield piece
         except soundfile.LibsndfileError as error:
-            raise _undecodable(error) from None
+            raise _undecodable(error, self._head) from None
         if self._is_cut(count):
             raise InputError(f"truncated: the {self.format} file breaks off after {count} samples")
 
@@ -57,6 +64,8 @@ class Decoder(soundfile.SoundFile):  # type: ignore[misc]
             page = self._tail[self._tail.rfind(b"OggS") :]
             header = 27 + sum(page[26:27])
             return len(page) < header + sum(page[27:header]) or not page[5] & 4
+        if self.format == "SDS":  # MIDI messages, each with this byte at its end
+            return self._tail[-1] != 0xF7
         if self.format == "NIST":
             claim = re.search(rb"sample_count -i (\d{1,18})", self._head[:4096])
             return bool(claim and count < int(claim[1]))
@@ -72,8 +81,29 @@ class Decoder(soundfile.SoundFile):  # type: ignore[misc]
         )
 
 
-def _undecodable(error: soundfile.LibsndfileError) -> InputError:
-    return InputError(
-        f"cannot decode the audio ({error.error_string.rstrip('.')}); if it is not damaged, "
-        "convert it in a pipe, such as 'sph2pipe -f wav FILE |' for compressed SPHERE"
-    )
+def checked_pieces(start: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+    """`start` and the rest of a stream. If it is long and no audio, fail before copying it all."""
+    head = start + stream.read(_TRIAL_BYTES)
+    if len(head) > _TRIAL_BYTES:
+        try:
+            soundfile.info(io.BytesIO(head))
+        except soundfile.LibsndfileError as error:
+            if error.code == _UNRECOGNISED:
+                raise _undecodable(error, head) from None
+    yield head
+    yield from read_pieces(stream, None)
+
+
+def _undecodable(error: soundfile.LibsndfileError, head: bytes, path: str = "") -> InputError:
+    file = shlex.quote(path) if path else "FILE"
+    if head.startswith(b"NIST"):
+        advice = f"if it is compressed, name it as a pipe: sph2pipe -f wav {file} |"
+    elif head.startswith((b"\0B", b"PKL", b"NPY")):
+        advice = "vectors, features and pickles are not audio"
+    elif re.match(rb"\S+ (RIFF|AUDIO)|[^\0-\x08\x0e-\x1f]+$", head[:200]):
+        advice = "a list or an archive needs 'scp:' or 'ark:' before its name"
+    else:
+        pipe = f"ffmpeg -nostdin -v error -i {file} -f wav - |"
+        advice = f"unless it is damaged, name it as a pipe: {pipe}"
+    cause = error.error_string.rstrip(".")
+    return InputError(f"cannot decode audio that starts {quoted(head[:12])} ({cause}); {advice}")

@@ -37,12 +37,12 @@ def means_unknown(size: int) -> bool:
 
 def read_header(stream: IO[bytes], in_archive: bool) -> WaveHeader:
     """Read from just after 'RIFF' up to the first sample."""
-    left, kind = struct.unpack("<I4s", _exactly(stream, 8))
+    left, kind = struct.unpack("<I4s", read_exactly(stream, 8))
     if kind != b"WAVE":
         raise InputError("this is a RIFF file, but not WAVE audio")
     left, format_chunk = left - 4, b""
     for _ in range(_MAX_CHUNKS):
-        name, size = struct.unpack("<4sI", _exactly(stream, 8))
+        name, size = struct.unpack("<4sI", read_exactly(stream, 8))
         left -= 8
         if name == b"data":
             # An archive's empty entry must not swallow the entries after it.
@@ -54,7 +54,7 @@ def read_header(stream: IO[bytes], in_archive: bool) -> WaveHeader:
         if name != b"fmt ":
             skip(stream, size)
         elif 16 <= size <= _MAX_FORMAT_BYTES:
-            format_chunk = _exactly(stream, size)
+            format_chunk = read_exactly(stream, size)
         else:
             raise InputError(f"damaged WAV header: its format chunk claims {size} bytes")
     raise InputError(f"damaged WAV header: no samples in the first {_MAX_CHUNKS} chunks")
@@ -75,14 +75,24 @@ def read_pieces(stream: IO[bytes], size: int | None, multiple: int = 1) -> Itera
         yield piece
 
 
-def skip(stream: IO[bytes], size: int) -> None:
-    if sum(map(len, read_pieces(stream, size))) < size:
+def read_all(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """As `read_pieces`, where all `size` bytes have to be there."""
+    left = size
+    for piece in read_pieces(stream, size):
+        left -= len(piece)
+        yield piece
+    if left:
         raise InputError(f"truncated: the audio ends within a chunk of {size} bytes")
 
 
-def _exactly(stream: IO[bytes], size: int) -> bytes:
+def skip(stream: IO[bytes], size: int) -> None:
+    for _ in read_all(stream, size):
+        pass
+
+
+def read_exactly(stream: IO[bytes], size: int) -> bytes:
     if len(data := stream.read(size)) < size:
-        raise InputError("truncated: the audio ends within its WAV header")
+        raise InputError("truncated: the audio ends within its header")
     return data
 
 

@@ -1,5 +1,6 @@
-"""Tables of audio: wav.scp, and archives of WAV files."""
+"""Tables of audio: wav.scp, and archives of WAV files or of kaldiio's entries."""
 
+import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -67,7 +68,7 @@ def map_recordings(
 def _script_entries(source: Rspecifier) -> Iterator[WaveEntry]:
     data = load(source)
     with naming(source.name):
-        if b" RIFF" in data[:MAX_KEY_BYTES] and b"WAVEfmt " in data[:MAX_KEY_BYTES]:
+        if re.match(rb"\S+ (RIFF....WAVE|AUDIO[\x01-\x08])", data[:MAX_KEY_BYTES], re.S):
             raise InputError("this is an archive; read it with 'ark:', not 'scp:'")
         if data[:4] in (b"RIFF", b"fLaC") and b"\0" in data[:64]:
             raise InputError("this is an audio file, not a list of keys and files")

@@ -8,11 +8,13 @@ import tracemalloc
 import warnings
 from collections import Counter
 
+import kaldiio
 import numpy as np
 import pytest
 import soundfile
 
 from kaldi_mplda.audio import Span, measure_spans
+from kaldi_mplda.audio.samples import as_samples
 from kaldi_mplda.errors import DataWarning, InputError
 from kaldi_mplda.kaldi.segments import Segment, read_segments
 from kaldi_mplda.kaldi.wave import encode_wave, open_recording
@@ -21,29 +23,23 @@ from kaldi_mplda.kaldi.wave_tables import wave_entries
 RAMP = (np.arange(-1200, 1200) * 13).astype(np.int16)
 PLAIN = encode_wave(RAMP, 8000)
 FORMATS = [
-    ("WAV", "PCM_16"),
-    ("WAV", "PCM_24"),
-    ("WAV", "PCM_32"),
-    ("WAV", "FLOAT"),
-    ("WAV", "DOUBLE"),
-    ("WAV", "PCM_U8"),
-    ("WAV", "ULAW"),
-    ("WAV", "ALAW"),
-    ("WAVEX", "PCM_16"),
-    ("WAVEX", "PCM_24"),
-    ("FLAC", "PCM_16"),
-    ("FLAC", "PCM_24"),
-    ("NIST", "PCM_16"),
-    ("NIST", "ULAW"),
-    ("AIFF", "PCM_16"),
-    ("RF64", "PCM_16"),
-    ("OGG", "VORBIS"),
+    ("WAV", each) for each in ("PCM_24", "PCM_32", "FLOAT", "DOUBLE", "PCM_U8", "ULAW", "ALAW")
 ]
+FORMATS += [("WAVEX", "PCM_24"), ("FLAC", "PCM_24"), ("NIST", "ULAW"), ("OGG", "OPUS")]
+# SD2 keeps its header in a second file, and RAW has none.
+FORMATS += [(kind, None) for kind in sorted(soundfile.available_formats().keys() - {"SD2", "RAW"})]
+MONO = ("HTK", "SDS", "SVX", "WVE", "XI")
 
 
 def encoded(samples, kind, subtype):
     file = io.BytesIO()
     soundfile.write(file, samples, 8000, subtype, format=kind)
+    return file.getvalue()
+
+
+def kaldiio_archive(entries, kind):
+    file = io.BytesIO()
+    kaldiio.save_ark(file, entries, write_function="soundfile", write_kwargs={"format": kind})
     return file.getvalue()
 
 
@@ -73,10 +69,58 @@ def saved(tmp_path):
 @pytest.mark.parametrize(("kind", "subtype"), FORMATS)
 @pytest.mark.parametrize("name", ["{}", "cat {} |"])
 def test_every_format_reads_as_soundfile_reads_it(saved, kind, subtype, name):
-    path = saved(encoded(np.stack([RAMP, -RAMP // 2], axis=1) / 32768, kind, subtype))
+    channels = [RAMP] if kind in MONO else [RAMP, -RAMP // 2]
+    path = saved(encoded(np.stack(channels, axis=1) / 32768, kind, subtype))
     samples = read(name.format(path))
     scale = 32768 if samples.dtype == np.int16 else 1
-    np.testing.assert_allclose(samples / scale, soundfile.read(path)[0], atol=1e-7)
+    np.testing.assert_allclose(samples / scale, soundfile.read(path, always_2d=True)[0], atol=1e-6)
+
+
+def test_a_file_is_known_by_its_name_only_if_it_has_no_header(tmp_path):
+    (tmp_path / "call.gsm").write_bytes(encoded(RAMP, "RAW", "GSM610"))
+    (tmp_path / "call.raw").write_bytes(encoded(RAMP, "FLAC", None))
+    assert len(read(tmp_path / "call.gsm")) == len(read(tmp_path / "call.raw")) == len(RAMP)
+
+
+@pytest.mark.parametrize("kind", ["flac", "wav", "ogg"])
+def test_kaldiios_archives_read_as_kaldiio_reads_them(saved, kind):
+    stereo = np.stack([RAMP, -RAMP], axis=1)
+    archive = kaldiio_archive({"a": (RAMP, 8000), "b": (stereo, 16000)}, kind)
+    path = saved(archive + b"c " + PLAIN)
+    expected = dict(kaldiio.load_ark(io.BytesIO(archive)))
+    for found in (
+        read_all(f"ark:{path}"),
+        read_all(f"ark:cat {path} |"),
+        {key: read(f"{path}:{archive.index(key.encode() + b' AUDIO') + 2}") for key in "ab"},
+    ):
+        for key, (_, samples) in expected.items():
+            np.testing.assert_allclose(as_samples(found[key].ravel()), samples.ravel(), atol=1e-6)
+    with pytest.raises(InputError, match="read it with 'ark:'"):
+        read_all(f"scp:{path}")
+    with pytest.raises(InputError, match="key 'b': truncated"):
+        read_all(f"ark:{saved(archive[:-1])}")
+
+
+def test_a_pickle_in_an_archive_is_never_loaded(saved, tmp_path):
+    path = saved(b"a PKLcos\nmkdir\n(S'%s'\ntR." % os.fsencode(tmp_path / "loaded"))
+    for reading in (lambda: read_all(f"ark:{path}"), lambda: read(f"{path}:2")):
+        with pytest.raises(InputError, match="pickles are not audio"):
+            reading()
+    assert not (tmp_path / "loaded").exists()
+
+
+def test_other_formats_get_the_pipe_that_converts_them(tmp_path):
+    (path := tmp_path / "my call.m4a").write_bytes(b"\0\0\0\x1cftypM4A \0\0\2\0" + bytes(999))
+    with pytest.raises(InputError) as caught:
+        read(path)
+    assert str(caught.value).endswith(f"ffmpeg -nostdin -v error -i '{path}' -f wav - |")
+
+
+def test_a_long_stream_that_is_no_audio_is_refused_before_its_end(saved, tmp_path):
+    with pytest.raises(InputError, match="cannot decode"):
+        read(f"head -c 200000000 /dev/zero && touch {tmp_path}/ended |")
+    assert not (tmp_path / "ended").exists()
+    assert len(read(f"cat {saved(encoded(np.zeros(9_000_000, np.int16), 'AU', None))} |")) == 9e6
 
 
 def test_frames_stay_whole_from_piece_to_piece(saved):
@@ -104,8 +148,11 @@ def test_a_streamed_aiff_reads_to_the_end(saved, size):
     assert len(read(saved(aiff))) == len(RAMP)
 
 
-CONTAINERS = [(kind, None) for kind in ("NIST", "AIFF", "OGG", "FLAC", "RF64", "SVX")]
-CONTAINERS += [("OGG", "OPUS"), ("NIST", "ULAW"), ("AIFF", "IMA_ADPCM")]
+# A cut WAV file is used, as in Kaldi, and the other four formats do not record their length.
+CONTAINERS = [
+    each for each in FORMATS if each[0] not in ("WAV", "WAVEX", "IRCAM", "PAF", "PVF", "XI")
+]
+CONTAINERS += [("AIFF", "IMA_ADPCM")]
 
 
 @pytest.mark.parametrize(("kind", "subtype"), CONTAINERS)
@@ -194,13 +241,15 @@ def mutated(rng, data):
 
 def test_mutated_audio_is_measured_or_refused_in_little_memory(saved, tmp_path):
     rng, outcomes = random.Random(0), Counter()
-    files = [PLAIN] * 8 + [encoded(RAMP, *each) for each in FORMATS[:14]]
-    archive = b"a " + PLAIN + b"b " + files[11]
+    files = [PLAIN] * 8 + [encoded(RAMP, *each) for each in FORMATS]
+    packed = [kaldiio_archive({kind: (RAMP, 8000)}, kind) for kind in ("flac", "wav")]
+    files += [archive.partition(b" ")[2] for archive in packed] * 3
+    archives = [b"a " + PLAIN + b"b " + files[10], b"".join(packed)]
     (tmp_path / "wav.scp").write_text(f"key {tmp_path / 'input'}\n")
     descriptors = len(os.listdir("/dev/fd"))
     tracemalloc.start()
     for case in range(int(os.environ.get("AUDIO_FUZZ_CASES", 1500))):
-        path = saved(mutated(rng, rng.choice(files) if case % 3 else archive))
+        path = saved(mutated(rng, rng.choice(files if case % 3 else archives)))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error")
