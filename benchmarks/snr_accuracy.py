@@ -9,18 +9,26 @@ or within 0.1 s of such a frame.
 
 import sys
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import soundfile
 from scipy import ndimage, signal
 
+from benchmarks import snr_signals
 from kaldi_mplda.arrays import Bools, Floats
 from kaldi_mplda.audio import active_level, add_noise, g712_filter, measure_snr
 
 RATES = (8000, 16000, 44100, 48000)
 SNRS = (0, 6, 15, 25)
 LAYOUTS = ("turns", "sentences", "continuous")
+VOICES = {
+    "as read": np.asarray,
+    "childlike": snr_signals.childlike,
+    "whispered": snr_signals.whispered,
+    "telephone": snr_signals.telephoned,
+}
 
 
 def load(path: Path) -> Floats:
@@ -68,63 +76,68 @@ def percentile_vad(powers: Floats) -> Bools:
     return ndimage.maximum_filter1d(smooth > low + max(3, (high - low) / 4), 21)
 
 
-def readings(clean: Floats, noise: Floats, rate: int, rng: np.random.Generator) -> Floats:
-    """Ours, the perfect VAD's and the percentile VAD's (columns) at each of `SNRS` (rows).
-    `clean` is at 8 kHz, and is brought to the noise's `rate`."""
-    truth, speech, rows = perfect_vad(clean), signal.resample_poly(clean, rate, 8000), []
-    for snr in SNRS:
-        mixed = add_noise(speech, noise, rate, snr, int(rng.integers(len(noise)))).samples
-        ours, powers = measure_snr(mixed, rate), frame_powers(mixed, rate)
-        row = [ours.snr]
-        for is_speech in (truth, percentile_vad(powers)):
-            pauses = np.sort(powers)[: len(powers) // 10] if is_speech.all() else powers[~is_speech]
-            row.append(ours.speech_level - 10 * np.log10(pauses.mean()))
-        rows.append(row)
-    return np.array(rows)
+def readings(mixed: Floats, rate: int, truth: Bools) -> list[float]:
+    """Ours, the perfect VAD's (which is `truth`) and the percentile VAD's."""
+    ours, powers = measure_snr(mixed, rate), frame_powers(mixed, rate)
+    row = [ours.snr]
+    for is_speech in (truth, percentile_vad(powers)):
+        pauses = np.sort(powers)[: len(powers) // 10] if is_speech.all() else powers[~is_speech]
+        row.append(min(ours.speech_level - 10 * np.log10(pauses.mean() + 1e-20), 100))
+    return row
 
 
-def steady_noises(rate: int, rng: np.random.Generator) -> list[Floats]:
-    """Simulated: white noise, and the same through a 300 Hz low-pass filter."""
-    white = rng.normal(0, 0.1, 20 * rate)
-    return [white, signal.sosfilt(signal.butter(2, 300, fs=rate, output="sos"), white)]
+def survey(cleans: list[Floats], noises: list[Floats], rate: int = 8000) -> Floats:
+    """`readings` of each utterance, with one of `noises` in turn, at each of `SNRS`: (utterance,
+    SNR, VAD). `cleans` are at 8 kHz, and are brought to the noises' `rate`."""
+    rng, found = np.random.default_rng(0), []
+    for clean, noise in zip(cleans, cycle(noises)):
+        truth, speech = perfect_vad(clean), signal.resample_poly(clean, rate, 8000)
+        copies = (add_noise(speech, noise, rate, snr, rng.integers(len(noise))) for snr in SNRS)
+        found.append([readings(copy.samples, rate, truth) for copy in copies])
+    return np.array(found)
 
 
-def babble(voices: list[list[Floats]], rng: np.random.Generator) -> Floats:
-    """Simulated: these speakers all talking at once, equally loud."""
-    talks = [np.resize(np.concatenate(clips), 30 * 8000) for clips in voices]
-    return 0.02 * np.sum([np.roll(x / x.std(), rng.integers(len(x))) for x in talks], axis=0)
-
-
-def survey(voices: list[list[Floats]], layout: str, noises: list[Floats], rate: int) -> Floats:
-    """`readings` for every speaker and noise: (utterance, SNR, VAD)."""
-    rng = np.random.default_rng(0)
-    cleans = [utterance(clips, layout) for clips in voices]
-    return np.array([readings(clean, noise, rate, rng) for clean in cleans for noise in noises])
+def unmixed(cleans: list[Floats]) -> Floats:
+    return np.array([readings(clean, 8000, perfect_vad(clean)) for clean in cleans])
 
 
 def report(speech_dir: Path, noise_dir: Path, picture: Path | None) -> Iterator[str]:
     voices, rng = speakers(speech_dir), np.random.default_rng(0)
+    talks = {layout: [utterance(clips, layout) for clips in voices] for layout in LAYOUTS}
     yield f"Steady noise, {len(voices)} speakers: size of the error in dB, mean / worst\n"
     yield from _table("Rate", *LAYOUTS)
     for rate in RATES:
-        found = [survey(voices, layout, steady_noises(rate, rng), rate) for layout in LAYOUTS]
-        yield _row(f"{rate / 1000:g} kHz", *(_error(each, 0) for each in found))
+        steady = snr_signals.steady_noises(rate, rng)
+        found = [[survey(own, [noise], rate) for noise in steady] for own in talks.values()]
+        yield _row(f"{rate / 1000:g} kHz", *(_error(np.array(each), 0) for each in found))
 
-    noises = {path.stem: load(path) for path in sorted(noise_dir.glob("*.flac"))}
-    noises["babble (simulated)"] = babble(voices[:6], rng)
+    recorded = {path.stem: [load(path)] for path in sorted(noise_dir.glob("*.flac"))}
+    draws = [snr_signals.sudden_noises(rng) for _ in voices]
+    sudden = {f"{name} (simulated)": [draw[name] for draw in draws] for name in draws[0]}
+    babble = [snr_signals.babble(voices[:6], rng)]
     results = {
-        name: [survey(voices, layout, [noise], 8000) for layout in LAYOUTS]
-        for name, noise in noises.items()
+        name: [survey(own, noises) for own in talks.values()]
+        for name, noises in (recorded | {"babble (simulated)": babble} | sudden).items()
     }
-    yield f"\nMedian reading of turns mixed at {' / '.join(map(str, SNRS))} dB\n"
-    yield from _table("Noise", "`compute-snr`", "Perfect VAD", "Percentile VAD")
-    for name, (turns, *_) in results.items():
-        medians = np.median(turns, axis=0).T
-        yield _row(name, *(" / ".join(f"{snr:.1f}" for snr in vad) for vad in medians))
-    yield "\nSize of the error in dB, mean / worst: ours (the percentile VAD's)\n"
-    yield from _table("Noise", *LAYOUTS)
+    yield f"\nMedian reading of turns mixed at {' / '.join(map(str, SNRS))} dB, and the error\n"
+    yield from _table("Noise", "`compute-snr`", "Perfect VAD", *LAYOUTS, "Percentile VAD, turns")
     for name, found in results.items():
-        yield _row(name, *(f"{_error(each, 0)} ({_error(each, 2)})" for each in found))
+        medians = (" / ".join(f"{x:.1f}" for x in vad) for vad in np.median(found[0], axis=0).T[:2])
+        yield _row(name, *medians, *(_error(each, 0) for each in found), _error(found[0], 2))
+
+    yield "\nOther voices: the error in turns, and in continuous speech with no noise added\n"
+    groups = {
+        "steady": snr_signals.steady_noises(8000, rng),
+        "babble": babble,
+        "recorded": [noises[0] for noises in recorded.values()],
+        "sudden": [noises[index] for index, noises in enumerate(sudden.values())],
+    }
+    yield from _table("Voice", *groups, "no noise")
+    for name, alter in VOICES.items():
+        turns = [alter(each) for each in talks["turns"]]
+        found = [survey(turns, noises) for noises in groups.values()]
+        found.append(unmixed([alter(each) for each in talks["continuous"]]))
+        yield _row(name, *(_error(each, 0) for each in found))
     if picture:
         _plot({name: np.median(found[0], axis=0) for name, found in results.items()}, picture)
 
@@ -145,14 +158,15 @@ def _table(*titles: str) -> list[str]:
 def _plot(medians: dict[str, Floats], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 7), layout="constrained")
-    axes = figure.subplots(-(-len(medians) // 4), 4, sharey=True, squeeze=False).ravel()
+    figure = Figure(figsize=(12, 8), layout="constrained")
+    axes = figure.subplots(-(-len(medians) // 6), 6, sharey=True, squeeze=False).ravel()
     styles = {"compute-snr": "o-", "perfect VAD": "k--", "percentile VAD": "x:"}
     for panel, (name, values) in zip(axes, medians.items(), strict=False):
         panel.plot(SNRS, SNRS, color="0.8", label="measured = mixed")
         for column, (label, style) in zip(values.T, styles.items(), strict=True):
             panel.plot(SNRS, column, style, label=label, markersize=4)
-        panel.set(title=name, xticks=SNRS)
+        panel.set_title(name, fontsize=10)
+        panel.set_xticks(SNRS)
     for panel in axes[len(medians) :]:
         panel.remove()
     figure.supxlabel("Mixed SNR (dB)")

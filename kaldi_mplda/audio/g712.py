@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats, blocks
-from kaldi_mplda.audio.filters import GROUP, Filter
+from kaldi_mplda.audio.filters import Filter
 from kaldi_mplda.audio.resample import Resampler
 from kaldi_mplda.audio.samples import PIECE, as_samples, check_rate, keep_freed_memory
 from kaldi_mplda.parallel import serial_blas
 
 RATE = 8000
-FRAME = 80  # samples: 10 ms, and half of the filters' `GROUP`
+FRAME = 80  # samples: 10 ms
+STEP = 4 * FRAME  # what the speech detector takes at once, and two of the filters' groups
 
 # scipy.signal.ellip(2, 0.493143, 14.93856, [300, 3400], "bandpass", fs=8000), less 0.006857 dB:
 # an elliptic filter fitted to the response of FaNT's.
@@ -42,7 +43,7 @@ class TelephoneBand:
         self._held: Floats = np.empty(0, np.float32)
 
     def __call__(self, samples: Floats, last: bool = False) -> Floats:
-        """Return the output that is ready: whole groups, unless `last`."""
+        """Return the output that is ready: whole steps, unless `last`."""
         if self._offset is None:  # or the step from nothing to the offset would be a click
             self._offset = float(samples[:1000].sum()) / min(len(samples), 1000)
         if self._offset:
@@ -51,7 +52,7 @@ class TelephoneBand:
             samples = self._resampler(samples, last)
         if len(self._held):
             samples = np.concatenate([self._held, samples])
-        ready = len(samples) if last else len(samples) - len(samples) % GROUP
+        ready = len(samples) if last else len(samples) - len(samples) % STEP
         self._held = samples[ready:].copy()
         output, self._state = self._filter(samples[:ready], self._state)
         return output

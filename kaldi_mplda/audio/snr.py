@@ -12,18 +12,15 @@ from enum import Enum
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kaldi_mplda.arrays import Floats, blocks
+from kaldi_mplda.arrays import Bools, Floats, blocks
 from kaldi_mplda.audio.decisions import VadDecisions
+from kaldi_mplda.audio.frames import FEWEST_PAUSES, FRAMES_PER_SECOND
 from kaldi_mplda.audio.g712 import FRAME, RATE, TelephoneBand, frame_powers
+from kaldi_mplda.audio.network import STEP_FRAMES, Listener
 from kaldi_mplda.audio.p56 import SILENT, Voltmeter
 from kaldi_mplda.audio.samples import FULL_SCALE, PIECE, as_samples, check_rate, decibels, peak
-from kaldi_mplda.audio.vad import (
-    FEWEST_PAUSES,
-    FRAMES_PER_SECOND,
-    find_mutes,
-    find_pauses,
-    quietest_tenth,
-)
+from kaldi_mplda.audio.silence import find_silence, is_mute
+from kaldi_mplda.audio.vad import find_pauses, quietest_tenth
 from kaldi_mplda.errors import InputError, naming
 from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.processes import forked_imap
@@ -62,11 +59,12 @@ class SnrReading:
 
 
 class SnrMeter:
-    """Measures one utterance at `rate` Hz that arrives in pieces, keeping a number each 10 ms."""
+    """Measures one utterance at `rate` Hz that arrives in pieces, keeping 25 MB for each hour."""
 
     def __init__(self, rate: int) -> None:
         self._rate = check_rate(rate)
         self._band, self._voltmeter = TelephoneBand(self._rate), Voltmeter(RATE)
+        self._listener = Listener()
         self._powers: list[Floats] = []
         self._length = self._clipped = 0
         # The newest samples wait, so that a short utterance is filtered in one call.
@@ -107,23 +105,38 @@ class SnrMeter:
         self._waiting = self._waiting[:0]
         self._voltmeter.add(signal)
         self._powers.append(frame_powers(signal))
+        self._listener.add(signal, self._powers[-1])
 
     def _noise_frames(self, vad: VadDecisions | ArrayLike | None, caveats: list[Caveat]) -> Floats:
         """The powers of the frames in which to read the noise, from the best source there is."""
         frames = np.concatenate(self._powers, dtype=float)
-        recorded = ~find_mutes(frames)
-        powers = frames[recorded]
+        recorded = ~(silent := find_silence(frames))
+        own = self._pauses(frames, recorded) if vad is None or silent.any() else None
+        if own is not None and silent.any() and not is_mute(frames, silent, own):
+            recorded, own = np.ones_like(silent), None
         if vad is not None:
             decisions = vad if isinstance(vad, VadDecisions) else VadDecisions(vad)
             shift = FRAME / self._band.ratio
-            pauses = decisions.pauses(len(frames), shift, self._length, self._rate)[recorded]
-            if pauses.sum() >= max(FEWEST_PAUSES, _LEAST_GIVEN_PAUSES * len(powers)):
-                return powers[pauses]
+            pauses = recorded & decisions.pauses(len(frames), shift, self._length, self._rate)
+            if pauses.sum() >= max(FEWEST_PAUSES, _LEAST_GIVEN_PAUSES * recorded.sum()):
+                return frames[pauses]
             caveats.append(Caveat.VAD_REPLACED)
-        if len(noise := powers[find_pauses(powers)]) >= FEWEST_PAUSES:
+        noise = frames[self._pauses(frames, recorded) if own is None else own]
+        if len(noise) >= FEWEST_PAUSES:
             return noise
         caveats.append(Caveat.NO_PAUSES)
-        return powers[quietest_tenth(powers)]
+        return frames[recorded][quietest_tenth(frames[recorded])]
+
+    def _pauses(self, frames: Floats, recorded: Bools) -> Bools:
+        """The built-in detector's pauses, found as if there were only the `recorded` frames."""
+        whole = len(frames) - len(frames) % STEP_FRAMES
+        steps = np.flatnonzero(recorded[STEP_FRAMES // 2 : whole : STEP_FRAMES])
+        pauses = np.zeros(len(frames), bool)
+        if len(steps) * STEP_FRAMES >= FEWEST_PAUSES:
+            powers = frames[:whole].reshape(-1, STEP_FRAMES)[steps]
+            found = find_pauses(powers, self._listener.speech_odds(powers, steps))
+            pauses[:whole].reshape(-1, STEP_FRAMES)[steps] = found
+        return pauses & recorded
 
 
 def measure_snr(

@@ -1,21 +1,18 @@
-"""Find the pauses of an utterance from the power of its 10 ms frames.
+"""Find the pauses of an utterance: a fair sample of its noise, not a transcript's boundaries.
 
-The aim is a fair sample of the noise, not a transcript's boundaries. A threshold a fixed few dB
-above the quiet frames suits steady noise, but of a crowd it keeps only the lulls. So the
-threshold rises with the noise's own unsteadiness, which shows in how widely the quietest frames
-are spread, and it follows the background where that swells for longer than a syllable lasts.
+The network says where the speech is, and all else is a pause, however loud. Where it hears no
+speech at all, as in a test signal or a voice unlike any that it knows, power alone decides, and
+whatever stands out is taken for speech.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from kaldi_mplda.arrays import Bools, Floats
+from kaldi_mplda.audio.frames import BRIEF, FEWEST_PAUSES, percentiles, sliding, smoothed_levels
 
-FRAMES_PER_SECOND = 100
-FEWEST_PAUSES = 20  # frames in which noise can be read
+_SURE, _UNLIKELY, _RULED_OUT = 2.0, -0.5, -3.0  # the network's log-odds of speech
 
+# For power alone:
 _SMOOTHING = np.convolve(np.ones(7), np.ones(5)) / 35
 _SWELL = 60  # frames on each side: speech dips at least once in 1.2 s
 _HANGOVER = 25  # frames on each side of speech that may still hold its weak edges
@@ -25,50 +22,48 @@ _SPREAD_WEIGHT = 2.5  # further dB for each dB from the 5th to the 20th percenti
 # it is both this many dB above the quiet frames and within this many of the loud ones.
 _ALWAYS_ABOVE, _ALWAYS_WITHIN = 11.0, 20.0
 _FEW, _GAP_MARGIN = 0.12, 6.0  # a share of the frames, and dB
-# Powers under which silence may lie. The loudest, that of A-law, is at -72 dBov.
-_SILENCE_CEILINGS = 10 ** (np.arange(-64, -125, -1) / 10)
 
 
-def find_mutes(powers: Floats) -> Bools:
-    """Mark padding and mutes: silence that interrupts a recording with a background of its own.
+def find_pauses(powers: Floats, odds: Floats) -> Bools:
+    """Mark the frames that hold no speech. `powers` is each frame's mean square, (steps, frames of
+    a step), and `odds` is the network's for each step."""
+    if np.count_nonzero(sure := odds > _SURE) < 3:
+        return quiet_stretches(powers.ravel()).reshape(powers.shape)
+    levels = 10 * np.log10(powers.dot(np.ones(powers.shape[1])) + 1e-20)
+    p5, quiet, p20, loud = percentiles(levels, 5, 10, 20, 95)
+    doubtful, rise = odds > _RULED_OUT, levels - quiet
+    if p20 - p5 < 1:  # over a level background, a slight rise is more often a breath
+        pauses = (odds < _UNLIKELY) & ~((rise > 3) & (rise < 12) & doubtful)
+    else:  # the less the speech stands out, the more a crowd's peaks matter, and a word does not
+        pauses = odds < _UNLIKELY + 0.15 * max(20 - (loud - quiet), 0)
+    # One stray syllable would outweigh all the true pauses, so a lone event has to be certain.
+    events = pauses & (rise > 20)
+    if np.count_nonzero(events) < 3:
+        pauses &= ~(events & doubtful)
+    clear = pauses & ~sliding(np.maximum, sure, 2)  # of the weak edges of words
+    if np.count_nonzero(clear) * powers.shape[1] >= 2 * FEWEST_PAUSES:
+        pauses = clear
+    # In a clean recording, breaths and rustles far below the speech belong to the noise.
+    pauses |= sliding(np.maximum, levels, 3) < min(loud - 32, quiet + 40)
+    return pauses[:, None].repeat(powers.shape[1], axis=1)
 
-    Silence is whatever is very quiet and has next to no frames in the 6 dB above it, be it zeros,
-    a codec's idle pattern or dither. Where it stands in for the pauses, as after a noise gate,
-    the recording is clean and nothing is marked.
+
+def quiet_stretches(powers: Floats) -> Bools:
+    """The pauses by power alone.
+
+    A threshold a fixed few dB above the quiet frames suits steady noise, but of a crowd it keeps
+    only the lulls. So it rises with the noise's own unsteadiness, which shows in how widely the
+    quietest frames are spread, and it follows a background that swells for longer than a syllable.
     """
-    nothing = np.zeros(len(powers), bool)
-    if powers.min() > _SILENCE_CEILINGS[0]:
-        return nothing
-    below, near = np.searchsorted(np.sort(powers), [_SILENCE_CEILINGS, 4 * _SILENCE_CEILINGS])
-    apart = _SILENCE_CEILINGS[near - below < 0.02 * (len(powers) - near)]
-    silent = _sliding(np.maximum, powers < apart.max(initial=0), 2)  # with its edges
-    if not silent.any() or len(sound := powers[~silent]) < FEWEST_PAUSES:
-        return nothing
-    levels = _levels(sound, np.full(3, 1 / 3))
-    p5, quiet, p20, median, loud = _percentiles(levels, 5, 10, 20, 50, 95)
-    if loud - quiet < 4:  # a steady sound and silence: neither is the other's background
-        return nothing
-    # A background is level, or shows in pauses that hold a good part of the quietest frames.
-    pauses = find_pauses(sound) & ~_sliding(np.maximum, silent, _HANGOVER)[~silent]
-    if p20 - p5 < 2 or pauses[levels <= p20].mean() > 0.3:
-        return silent
-    # Without one, silence is a pause if the sound fades into it, or has deep dips all around it.
-    fades = _sliding(np.maximum, silent, 4)[~silent][levels <= quiet].mean() > 0.1
-    is_inside = np.diff(np.flatnonzero(~silent)).max() > 1
-    return nothing if is_inside and (fades or median - p5 > 20) else silent
-
-
-def find_pauses(powers: Floats) -> Bools:
-    """Mark the frames that hold no speech. `powers` is each frame's mean square."""
-    levels = _levels(powers, _SMOOTHING)
-    p5, quiet, p20, loud = _percentiles(levels, 5, 10, 20, 95)
+    levels = smoothed_levels(powers, _SMOOTHING)
+    p5, quiet, p20, loud = percentiles(levels, 5, 10, 20, 95)
     # A morphological opening takes away every peak narrower than its window.
-    background = _sliding(np.maximum, _sliding(np.minimum, levels, _SWELL), _SWELL)
+    background = sliding(np.maximum, sliding(np.minimum, levels, _SWELL), _SWELL)
     threshold = np.maximum(background, quiet) + (_MARGIN + _SPREAD_WEIGHT * (p20 - p5))
     threshold = np.minimum(threshold, max(quiet + _ALWAYS_ABOVE, loud - _ALWAYS_WITHIN))
     # In a clean recording, breaths and rustles far below the speech belong to the noise.
     threshold = np.maximum(threshold, quiet + (loud - quiet) / 4)
-    pauses = _sliding(np.maximum, levels - threshold, _HANGOVER) <= 0
+    pauses = sliding(np.maximum, levels - threshold, _HANGOVER) <= 0
     if np.count_nonzero(pauses) < _FEW * len(pauses):
         # The percentiles were then speech's, and a breath or a weak word may have passed. The
         # brief gaps between syllables tell where the noise lies.
@@ -84,27 +79,5 @@ def quietest_tenth(powers: Floats) -> Bools:
 def _near_gaps(powers: Floats, margin: float) -> Bools:
     """The quietest tenth of the frames, each taken with its neighbours, and those within
     `margin` dB of them."""
-    brief = _levels(powers, np.full(3, 1 / 3))
-    return brief <= _percentiles(brief, 10)[0] + margin
-
-
-def _percentiles(values: Floats, *percents: int) -> list[float]:
-    ranked = np.sort(values)  # np.percentile takes ten times as long on a short utterance
-    return [float(ranked[(len(ranked) - 1) * percent // 100]) for percent in percents]
-
-
-def _levels(powers: Floats, weights: Floats) -> Floats:
-    """Smooth, and convert to dB."""
-    reach = len(weights) // 2
-    mirrored = np.concatenate([powers[:reach][::-1], powers, powers[-reach:][::-1]])
-    return 10 * np.log10(np.convolve(mirrored, weights, "valid") + 1e-20)
-
-
-def _sliding(extreme: np.ufunc, values: NDArray[Any], reach: int) -> NDArray[Any]:
-    """The least or greatest value within `reach` places of each, by doubling the window."""
-    result = np.concatenate([values[:1].repeat(reach), values, values[-1:].repeat(reach)])
-    width = 1
-    while step := min(width, 2 * reach + 1 - width):
-        result = extreme(result[:-step], result[step:])
-        width += step
-    return result
+    brief = smoothed_levels(powers, BRIEF)
+    return brief <= percentiles(brief, 10)[0] + margin

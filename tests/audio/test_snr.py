@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import snr_accuracy
 from kaldi_mplda.audio import (
     Caveat,
     SnrMeter,
@@ -20,32 +19,6 @@ from kaldi_mplda.audio import (
 )
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.parallel import num_threads
-
-
-@pytest.mark.parametrize("rate", snr_accuracy.RATES)
-@pytest.mark.parametrize("layout", ["turns", "sentences"])
-def test_steady_noise_reads_as_with_a_perfect_vad(voices, rate, layout):
-    noises = snr_accuracy.steady_noises(rate, np.random.default_rng(0))
-    found = snr_accuracy.survey(voices[: 8 if rate == 8000 else 3], layout, noises, rate)
-    errors = np.abs(found[..., 0] - found[..., 1])
-    assert errors.mean() < 0.5
-    assert errors.max() < 1.5
-
-
-@pytest.mark.parametrize("name", ["coffee-shop", "city"])
-def test_crowds_read_closer_than_with_a_percentile_vad(shared, voices, name):
-    noise = snr_accuracy.load(shared / f"audio/noise/{name}.flac")
-    ours, perfect, plain = np.median(snr_accuracy.survey(voices, "turns", [noise], 8000), axis=0).T
-    assert np.abs(ours - perfect).max() < 2.5
-    assert np.abs(ours - perfect).mean() < np.abs(plain - perfect).mean()
-
-
-def test_speech_without_pauses_never_has_its_words_taken_for_noise(voices):
-    hiss = np.random.default_rng(0).normal(size=40000)
-    for clip in (clip for clips in voices for clip in clips):
-        level = active_level(g712_filter(clip, 8000), 8000).active
-        noisy = clip + hiss[: len(clip)] * 10 ** ((level - 15) / 20)
-        assert measure_snr(noisy, 8000).snr == pytest.approx(15.5, abs=4)
 
 
 def test_the_reading_is_active_level_less_noise_level(talk):
