@@ -61,7 +61,7 @@ def _measuring(folder: Path, rate: int, hours: int) -> list[Row]:
     with num_threads(1):
         call = time_call(lambda: measure_snrs(waves, rate))
     return [
-        Row(f"`compute-snr`, {work}, one core", one, peer, kaldi, 3 if rate == 8000 else None),
+        Row(f"`compute-snr`, {work}, one core", one, peer, kaldi, 4),
         Row(f"`compute-snr`, {work}, one core", one, f"{peer} with `--dither=0`", undithered),
         Row(f"`compute-snr`, {work}, all cores", every, peer, kaldi),
         Row(f"`measure_snrs` in memory, {work}, one core", call, peer, kaldi),

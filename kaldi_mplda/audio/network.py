@@ -39,8 +39,8 @@ def spectral_shapes(band: Floats, powers: Floats) -> Floats:
     windows = band[: steps * STEP].reshape(steps, STEP) * _WINDOW
     sizes = np.abs(np.fft.rfft(windows, norm="ortho")[:, BINS]).astype(np.float32, copy=False)
     by_step = powers[: steps * STEP_FRAMES].reshape(steps, STEP_FRAMES)
-    sizes *= (by_step.dot(np.full(STEP_FRAMES, 0.02, np.float32)) + 1e-13)[:, None] ** -0.5
-    sizes += 0.1
+    sizes /= np.sqrt(0.02 * by_step.sum(axis=1, keepdims=True) + 1e-13)
+    sizes += 0.1  # some 30 dB below the average bin: what lies lower is left unheard
     return np.log(sizes, out=sizes)
 
 
@@ -69,7 +69,9 @@ def log_odds(
             summary = xp.concatenate([halves.dot(hidden).ravel(), hidden.max(axis=0)])
             bias = bias + summary.dot(weights["summary"])
         taps = hidden.take(neighbours[layer], axis=0).reshape(len(hidden), -1)
-        hidden = hidden + xp.maximum(taps.dot(weights["layers"][layer]) + bias, zeros)
+        sums = taps.dot(weights["layers"][layer])
+        sums += bias
+        hidden += xp.maximum(sums, zeros)
     return hidden.dot(weights["output"]) + weights["output_bias"]
 
 

@@ -11,6 +11,7 @@ from kaldi_mplda.arrays import Bools, Floats
 from kaldi_mplda.audio.frames import BRIEF, FEWEST_PAUSES, percentiles, sliding, smoothed_levels
 
 _SURE, _UNLIKELY, _RULED_OUT = 2.0, -0.5, -3.0  # the network's log-odds of speech
+_TWO_STEPS, _THREE_STEPS = np.ones(5, bool), np.ones(7, bool)  # on each side
 
 # For power alone:
 _SMOOTHING = np.convolve(np.ones(7), np.ones(5)) / 35
@@ -29,7 +30,7 @@ def find_pauses(powers: Floats, odds: Floats) -> Bools:
     a step), and `odds` is the network's for each step."""
     if np.count_nonzero(sure := odds > _SURE) < 3:
         return quiet_stretches(powers.ravel()).reshape(powers.shape)
-    levels = 10 * np.log10(powers.dot(np.ones(powers.shape[1])) + 1e-20)
+    levels = 10 * np.log10(powers.sum(axis=1) + 1e-20)
     p5, quiet, p20, loud = percentiles(levels, 5, 10, 20, 95)
     doubtful, rise = odds > _RULED_OUT, levels - quiet
     if p20 - p5 < 1:  # over a level background, a slight rise is more often a breath
@@ -40,11 +41,11 @@ def find_pauses(powers: Floats, odds: Floats) -> Bools:
     events = pauses & (rise > 20)
     if np.count_nonzero(events) < 3:
         pauses &= ~(events & doubtful)
-    clear = pauses & ~sliding(np.maximum, sure, 2)  # of the weak edges of words
+    clear = pauses & ~np.convolve(sure, _TWO_STEPS, "same")  # of the weak edges of words
     if np.count_nonzero(clear) * powers.shape[1] >= 2 * FEWEST_PAUSES:
         pauses = clear
     # In a clean recording, breaths and rustles far below the speech belong to the noise.
-    pauses |= sliding(np.maximum, levels, 3) < min(loud - 32, quiet + 40)
+    pauses |= ~np.convolve(levels >= min(loud - 32, quiet + 40), _THREE_STEPS)[3:-3]
     return pauses[:, None].repeat(powers.shape[1], axis=1)
 
 
