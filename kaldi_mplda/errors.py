@@ -1,4 +1,4 @@
-"""The one exception and the one warning that bad input gives."""
+"""The one exception and the one warning that bad input gives, and how messages are worded."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +26,23 @@ def naming(source: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
+
+
+class OutOfMemory(MemoryError):
+    """A `MemoryError` whose message says what was being done, and what would help."""
+
+
+@contextmanager
+def memory_for(doing: str, remedy: str) -> Iterator[None]:
+    """Explain a `MemoryError` raised inside, unless a block further in has done so."""
+    try:
+        yield
+    except OutOfMemory:
+        raise
+    except MemoryError as error:
+        detail = f" ({error})" if str(error) else ""
+        advice = f"{remedy}, or give the job more memory"
+        raise OutOfMemory(f"out of memory while {doing}{detail}; {advice}") from error
 
 
 def quoted(text: str | bytes) -> str:

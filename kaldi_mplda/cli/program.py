@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from typing import NoReturn
 
 from kaldi_mplda import __version__
-from kaldi_mplda.errors import DataWarning, InputError
+from kaldi_mplda.errors import DataWarning, InputError, OutOfMemory, memory_for
 from kaldi_mplda.kaldi import options as kaldi_options
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.overwrites import Ledger, protecting_inputs
@@ -72,14 +72,14 @@ class Program:
                 warnings.simplefilter("always", DataWarning)
                 warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=4)
                 return self._run(argv, ledger)
-        except InputError as error:
+        except (InputError, OutOfMemory) as error:
             log.error("%s", error)
             return 1 if isinstance(error, NothingDone) else 255
         except KeyboardInterrupt:
             log.error("interrupted")
             return 255
         except Exception as error:
-            cause = "out of memory" if isinstance(error, MemoryError) else type(error).__name__
+            cause = type(error).__name__
             log.error("%s: %s", cause, error, exc_info=log.isEnabledFor(logging.DEBUG))
             return 255
         finally:
@@ -111,7 +111,9 @@ class Program:
         if given.get("<mplda-out>", "-") != "-" and "<mplda-in>" in given:
             ledger.in_place = files_read(given["<mplda-in>"]), files_written(given["<mplda-out>"])
         log.setLevel(logging.DEBUG if options.verbose > 0 else logging.INFO)
-        with num_threads(options.num_threads):
+        doing = f"working on {shlex.join(positionals)}"
+        remedy = "split the input or lower --num-threads"
+        with num_threads(options.num_threads), memory_for(doing, remedy):
             self.action(options, *positionals)
         return 0
 

@@ -16,7 +16,7 @@ from kaldi_mplda.kaldi.text import decode, decode_key, read_file
 
 Value = TypeVar("Value")
 
-_SCRIPT_LINE = re.compile(rb"\s*\S+\s[^\n]*\S:\d+\s")
+_SCRIPT_LINE = re.compile(rb"\s*\S+\s[^\n\0]*\S:\d+\s")
 _RANGE = re.compile(r"(.*)\[(?:(\d{1,9}):(\d{1,9})|:)\]")
 
 
@@ -26,12 +26,13 @@ def load(source: Rspecifier) -> Buffer:
 
 
 def entries(
-    source: Rspecifier, data: Buffer, read: Callable[[Reader], Value]
+    source: Rspecifier, data: Buffer, read: Callable[[Reader], Value], start: int = 0
 ) -> Iterator[tuple[str, Value]]:
-    """Yield each key with what `read` makes of its object. `data` comes from `load`."""
+    """Yield each key with what `read` makes of its object. `data` comes from `load`, and an
+    archive is walked from the byte `start`."""
     if source.is_script:
         return _script_entries(source, data, read)
-    reader = Reader(data)
+    reader = Reader(data, start)
     hint = ". It looks like a script; read it with 'scp:'" * bool(_SCRIPT_LINE.match(data[:8192]))
     return archive_entries(source, reader.word, lambda: read(reader.begin_object()), hint)
 

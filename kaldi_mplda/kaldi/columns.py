@@ -70,6 +70,16 @@ class Lines:
         return InputError(f"{self.name}: line {self.line(row)} ({text}): {cause}")
 
 
+def plain_lines(data: bytes) -> Lines | None:
+    """The lines of a table, for a shortcut: None unless they are UTF-8 with short enough keys."""
+    try:
+        lines = Lines(data)
+    except InputError:
+        return None
+    too_long = lines.ends[lines.firsts] - lines.starts[lines.firsts] > MAX_KEY_BYTES
+    return None if too_long.any() else lines
+
+
 def read_chunks(rxfilename: str, n_keys: int = 0) -> Iterator[tuple[bytes, str, int]]:
     """Read a stream once, in pieces that any thread can make into `Lines`. If their words are to
     be looked up among `n_keys`, the pieces are large enough to be worth hashing those keys."""

@@ -31,9 +31,12 @@ class Reader:
 
     def begin_object(self) -> "Reader":
         """Step over the mark that opens a binary object, if it is there."""
-        self.binary = self.data[self.position : self.position + 2] == BINARY_MARK
+        self.binary = self.peek(2) == BINARY_MARK
         self.position += 2 * self.binary
         return self
+
+    def peek(self, size: int) -> bytes:
+        return self.data[self.position : self.position + size]
 
     def word(self) -> bytes:
         """The next word and the one space or tab after it. Empty at the end of the buffer."""
@@ -66,7 +69,7 @@ class Reader:
 
     def integer(self) -> int:
         if self.binary:
-            width, value = struct.unpack("<bi", self._take(5))
+            width, value = struct.unpack("<bi", self.take(5))
             if width != 4:
                 raise InputError("expected a 4-byte integer")
             return int(value)
@@ -78,7 +81,7 @@ class Reader:
     def real(self) -> float:
         if not self.binary:
             return number(self.token().encode())
-        width = self._take(1)
+        width = self.take(1)
         if width not in (b"\x04", b"\x08"):
             raise InputError("expected a number, but found a vector, a matrix or other data")
         return float(self._values(FLOAT_TYPES[b"F" if width == b"\x04" else b"D"], 1)[0])
@@ -102,7 +105,7 @@ class Reader:
             raise InputError("the rows of a matrix differ in length")
         return np.array(lines) if lines else np.empty((0, 0))
 
-    def _take(self, size: int) -> bytes:
+    def take(self, size: int) -> bytes:
         left = len(self.data) - self.position
         if not 0 <= size <= left:
             raise InputError(f"truncated: {size} more bytes are due, but {max(left, 0)} are left")
@@ -110,14 +113,14 @@ class Reader:
         return self.data[self.position - size : self.position]
 
     def _tag(self, shape: bytes) -> str:
-        tag = self._take(3)
+        tag = self.take(3)
         if tag[:1] in FLOAT_TYPES and tag[1:] == shape + b" ":
             return FLOAT_TYPES[tag[:1]]
         found = {b"M": "a matrix (features?)", b"V": "a vector"}.get(tag[1:2], quoted(tag))
         raise InputError(f"expected {'a vector' if shape == b'V' else 'a matrix'}, found {found}")
 
     def _values(self, dtype: str, count: int) -> Floats:
-        values = np.frombuffer(self._take(count * np.dtype(dtype).itemsize), dtype)
+        values = np.frombuffer(self.take(count * np.dtype(dtype).itemsize), dtype)
         if not np.isfinite(values).all():
             raise InputError("a value is not finite (NaN or infinity)")
         return values
@@ -125,7 +128,7 @@ class Reader:
     def _bracketed(self) -> bytes:
         opening = _OPENING.match(self.data, min(self.position, len(self.data)))
         if not opening:
-            found = self.data[self.position : self.position + 40]
+            found = self.peek(40)
             if found[:4] in (b"RIFF", b"fLaC", b"NIST") or re.search(rb"\.(wav|flac|sph)", found):
                 raise InputError("expected a vector, found audio (was wav.scp given for vectors?)")
             shown = quoted(found.partition(b"\n")[0]) if found else "the end (truncated?)"

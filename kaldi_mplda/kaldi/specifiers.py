@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.kaldi.streams import display_name
+from kaldi_mplda.kaldi.streams import display_name, is_table
 
 # Tables are read whole and looked up by hash, so only `p` changes what we do.
 _READ_FLAGS = {"t", "b", "p", "np", "s", "ns", "cs", "ncs", "o", "no", "bg"}
@@ -34,6 +34,8 @@ class Wspecifier:
 
 
 def parse_rspecifier(text: str) -> Rspecifier:
+    if text.startswith("npz:") or (text.lower().endswith(".npz") and not is_table(text)):
+        return Rspecifier(text.removeprefix("npz:"), is_script=False, permissive=False)
     kinds, flags, stream = _split(text, _READ_FLAGS)
     if len(kinds) > 1:
         raise InputError(f"{text}: a table is read as either ark: or scp:, not both")

@@ -1,9 +1,11 @@
-"""Kaldi's single streams: files, stdin and stdout, pipes, and byte offsets.
+"""Kaldi's single streams: files, stdin and stdout, pipes, and byte offsets; also `.gz` files.
 
 An input is opened once and never rewound. An output file appears whole or not at all. Every
 child's exit status is checked, and no child outlives a failure.
 """
 
+import errno
+import gzip
 import io
 import mmap
 import os
@@ -11,10 +13,11 @@ import re
 import stat
 import subprocess
 import sys
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.overwrites import File, reading, writing
@@ -26,6 +29,7 @@ _TABLE_PREFIX = re.compile(r"(\w{1,3},)*(ark|scp)(,\w{1,3})*:")
 _OPEN_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 _SHELL_WORD = re.compile(r"""(?=(?:'([^']+)'|"([^"]+)"))|([^\s'"|&;<>()=:]+)""")
 _REDIRECTION = re.compile(r"""(?<![2>])>\s*(?:'([^']+)'|"([^"]+)"|([^\s|&;<>()]+))""")
+_READ_ERRORS = (OSError, ValueError, EOFError, zlib.error)
 _CUT_SHORT = 141  # by SIGPIPE, as an early stage is by `head`; that is no failure
 
 
@@ -77,22 +81,38 @@ def open_input(rxfilename: str) -> Iterator[IO[bytes]]:
     else:
         path, offset = split_offset(name)
         try:
-            stream = open(path, "rb")  # noqa: SIM115 (errors in the caller's block are not ours)
+            stream: Any = (gzip.open if is_gzip(path) else open)(path, "rb")
             if offset:
                 stream.seek(offset)
-        except (OSError, ValueError) as error:
+        except _READ_ERRORS as error:
             raise InputError(f"cannot read {name}: {_reason(error)}") from None
         with stream:
-            yield stream
+            yield io.BufferedReader(_Unzipped(stream, name)) if is_gzip(path) else stream
+
+
+def is_gzip(path: str) -> bool:
+    return path.lower().endswith(".gz")
+
+
+def file_size(stream: IO[bytes]) -> int:
+    """The size of the regular file that a stream reads, or 0 for any other stream."""
+    status = os.fstat(stream.fileno()) if stream.seekable() else None
+    return status.st_size if status and stat.S_ISREG(status.st_mode) else 0
 
 
 def read_bytes(rxfilename: str) -> Buffer:
     """All of an input. A whole regular file is mapped, so only what is looked at is read."""
     with open_input(rxfilename) as stream:
-        status = os.fstat(stream.fileno())
-        if stat.S_ISREG(status.st_mode) and status.st_size > 1 << 16 and stream.tell() == 0:
-            return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        return stream.read()
+        mappable = file_size(stream) > 1 << 16 and stream.tell() == 0
+        return mapped(stream) if mappable else stream.read()
+
+
+def mapped(file: IO[bytes]) -> mmap.mmap:
+    """The whole of a regular file that is not empty."""
+    try:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise (MemoryError() if error.errno == errno.ENOMEM else error) from None
 
 
 @contextmanager
@@ -122,6 +142,12 @@ def open_reported_output(wxfilename: str) -> Iterator[IO[bytes]]:
         ):
             with open(name, "ab") as stream:
                 yield stream
+        elif is_gzip(name):
+            with (
+                _replacing(os.path.realpath(name)) as file,
+                gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as packed,
+            ):
+                yield cast(IO[bytes], packed)
         else:
             with _replacing(os.path.realpath(name)) as stream:
                 yield stream
@@ -169,6 +195,22 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             os.unlink(temporary)
+
+
+class _Unzipped(io.RawIOBase):
+    """Reads like a pipe, so that nobody takes the packed file for the data."""
+
+    def __init__(self, file: gzip.GzipFile, name: str) -> None:
+        self.file, self.name = file, name
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self.file.readinto(buffer)
+        except _READ_ERRORS as error:
+            raise InputError(f"cannot unpack {self.name}: {_reason(error)}") from None
 
 
 class _LazyPipe(io.RawIOBase):

@@ -1,20 +1,21 @@
 """Tables of one number or of some words a key: utt2snr, num_utts, spk2utt, utt2uniq."""
 
-import math
 from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
 
 from kaldi_mplda.errors import InputError, quoted
 from kaldi_mplda.kaldi.archive import entries, load
 from kaldi_mplda.kaldi.objects import Reader
 from kaldi_mplda.kaldi.specifiers import parse_rspecifier
-from kaldi_mplda.kaldi.streams import Buffer
 from kaldi_mplda.kaldi.text import decode, number
 
-Value = TypeVar("Value")
+if TYPE_CHECKING:
+    from kaldi_mplda.kaldi.side_tables import NumberTable, WordTable
 
-_NOT_SPACE = bytes(code for code in range(256) if not bytes([code]).isspace())
+Value = TypeVar("Value")
 
 
 def table_name(rspecifier: str) -> str:
@@ -34,10 +35,8 @@ def read_floats(rspecifier: str) -> dict[str, float]:
     Args:
         rspecifier: a Kaldi table, text or binary, such as "ark:data/test/utt2snr".
     """
-    source = parse_rspecifier(rspecifier)
-    data = load(source)
-    plain = None if source.is_script else _plain_floats(data)
-    return plain or dict(entries(source, data, _float))
+    table = read_number_table(rspecifier)
+    return dict(zip(table.keys, table.values.tolist(), strict=True))
 
 
 def read_counts(rspecifier: str) -> dict[str, int]:
@@ -47,27 +46,43 @@ def read_counts(rspecifier: str) -> dict[str, int]:
 
 def read_token_lists(rspecifier: str) -> dict[str, list[str]]:
     """Read a table such as spk2utt."""
-    return read_table(rspecifier, _tokens)
+    table = read_word_table(rspecifier)
+    words = iter(table.words)
+    lists = (list(islice(words, size)) for size in table.sizes.tolist())
+    return dict(zip(table.keys, lists, strict=True))
 
 
 def read_tokens(rspecifier: str) -> dict[str, str]:
     """Read a table of one word a key, such as utt2spk or utt2uniq."""
-    return read_table(rspecifier, lambda reader: decode(_only_word(reader)))
+    table = read_word_table(rspecifier, one_each=True)
+    return dict(zip(table.keys, table.words, strict=True))
 
 
-def _plain_floats(data: Buffer) -> dict[str, float] | None:
-    """A shortcut for a faultless text table. Anything else is left to `entries` to explain."""
-    text = bytes(data).replace(b" \n", b"\n")
-    words = text.split()
-    # Each line has exactly two words if the gaps are a space and a line end by turns.
-    if text[:1].isspace() or text.translate(None, _NOT_SPACE) != b" \n" * (len(words) // 2):
-        return None
-    with suppress(ValueError):
-        keys = b" ".join(words[::2]).decode().split(" ")
-        table = dict(zip(keys, map(float, words[1::2]), strict=True))
-        if len(table) == len(keys) and math.isfinite(sum(table.values())):
-            return table
-    return None
+def read_number_table(rspecifier: str) -> "NumberTable":
+    """As `read_floats`, with no Python object for each key."""
+    from kaldi_mplda.kaldi.side_tables import NumberTable, plain_table
+    from kaldi_mplda.kaldi.words import Words
+
+    source = parse_rspecifier(rspecifier)
+    data = load(source)
+    plain = None if source.is_script else plain_table(data)
+    if plain and plain.sizes.max() == 1 and np.isfinite(values := plain.words.floats()).all():
+        return NumberTable(plain.keys, values)
+    table = dict(entries(source, data, _float))
+    return NumberTable(Words.of(table), np.array(list(table.values())))
+
+
+def read_word_table(rspecifier: str, *, one_each: bool = False) -> "WordTable":
+    """As `read_token_lists` or, with `one_each`, `read_tokens`; with no Python object for a key."""
+    from kaldi_mplda.kaldi.side_tables import WordTable, plain_table
+
+    source = parse_rspecifier(rspecifier)
+    data = load(source)
+    plain = None if source.is_script else plain_table(data)
+    if plain and not (one_each and plain.sizes.max() > 1):
+        return plain
+    read = (lambda reader: [decode(_only_word(reader))]) if one_each else _tokens
+    return WordTable.from_lists(dict(entries(source, data, read)))
 
 
 def _words(reader: Reader) -> list[bytes]:

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator
 
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.streams import Buffer, display_name, read_bytes
@@ -22,8 +23,17 @@ def without_mark(data: Buffer) -> Buffer:
     if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE):
         raise InputError("the file is saved as UTF-16; save it as UTF-8")
     if data[:2] == b"\x1f\x8b":
-        raise InputError("the file is compressed; name it as a pipe, 'gunzip -c FILE |'")
+        raise InputError("the file is compressed; end its name in .gz, or use 'gunzip -c FILE |'")
     return data[3:] if data[:3] == BOM_UTF8 else data
+
+
+def line_blocks(data: Buffer, size: int) -> Iterator[bytes]:
+    """Cut text into pieces of about `size` bytes, each of which ends in a line feed."""
+    start = 0
+    while start < len(data):
+        block = data[start : data.find(b"\n", start + size) + 1 or len(data)]
+        start += len(block)
+        yield block if block.endswith(b"\n") else block + b"\n"
 
 
 def decode(data: bytes) -> str:

@@ -1,120 +1,110 @@
-"""A shortcut for tables of vectors laid out exactly as Kaldi writes them.
+"""Shortcuts for vectors that are all laid out alike, as Kaldi and kaldiio write them.
 
-It decodes in bulk and explains nothing: on any irregularity it gives up, and the entries are read
-one by one, which either accepts them or names the fault.
+They decode in bulk and explain nothing. What they leave is read entry by entry, which either
+accepts it or names the fault.
 """
 
-import os
 import re
-from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from kaldi_mplda.arrays import Floats, blocks
+from kaldi_mplda.arrays import Bools, Floats, Ints
 from kaldi_mplda.kaldi.objects import FLOAT_TYPES
-from kaldi_mplda.kaldi.streams import Buffer, read_bytes
+from kaldi_mplda.kaldi.streams import Buffer
+from kaldi_mplda.kaldi.text import line_blocks
 from kaldi_mplda.limits import MAX_DIMENSION, MAX_KEY_BYTES
 from kaldi_mplda.parallel import parallel_map
 
 _KEY = rb"(\S{1,%d}) " % MAX_KEY_BYTES
-_HEADER = re.compile(rb"\0B([FD])V \x04(....)", re.DOTALL)
-_HEADER_BYTES = 10
-_FEWEST_TEXT_BYTES = 1 << 20  # below this, importing Arrow costs more than it saves
+_HEADER = re.compile(rb"\0B([FD])(?:V |M \x04\x01\0\0\0)\x04(....)", re.DOTALL)
+_SCRIPT_LINE = re.compile(_KEY + rb"([^\s|][^\r\n|]*):(\d{1,14})\r?\n|.+", re.DOTALL)
 
 
-class _Irregular(Exception):
-    pass
+@dataclass(frozen=True)
+class BinaryForm:
+    """The bytes that open every vector, or every matrix of one row, and the values that follow."""
+
+    header: bytes
+    dtype: "np.dtype[Any]"
+    dimension: int
+
+    @classmethod
+    def at(cls, data: bytes, start: int = 0) -> "BinaryForm | None":
+        header = _HEADER.match(data, start)
+        dimension = int.from_bytes(header[2], "little") if header else 0
+        if not (header and 1 <= dimension <= MAX_DIMENSION):
+            return None
+        return cls(header[0], np.dtype(FLOAT_TYPES[header[1]]), dimension)
+
+    @property
+    def size(self) -> int:
+        return len(self.header) + self.dimension * self.dtype.itemsize
+
+    def scan(self, data: memoryview) -> tuple[list[bytes], Ints]:
+        """The keys of the whole entries that `data` starts with, and where their objects begin."""
+        entry = _KEY + re.escape(self.header) + b".{%d}" % (self.size - len(self.header))
+        keys = re.findall(entry + b"|.+", data, re.DOTALL)  # what is left over has an empty key
+        keys = keys[:-1] if keys and not keys[-1] else keys
+        lengths = np.fromiter(map(len, keys), np.intp, len(keys))
+        return keys, np.cumsum(lengths + 1 + self.size) - self.size
+
+    def decode(self, data: Any, starts: Ints) -> tuple[Floats, Bools]:
+        """The (n, D) values of the objects that begin at `starts`, and which of them are sound."""
+
+        def gather(skip: int, size: int) -> Any:
+            return np.ndarray(len(data) - skip - size + 1, f"V{size}", data, skip, (1,))[starts]
+
+        skip = len(self.header)
+        values = gather(skip, self.size - skip).view(self.dtype).reshape(-1, self.dimension)
+        return values, (gather(0, skip) == np.void(self.header)) & np.isfinite(values).all(axis=1)
 
 
-def read_uniform(data: Buffer, is_script: bool) -> tuple[list[str], Floats] | None:
-    """The keys, which may repeat, and a finite matrix; or None."""
+def decode_keys(keys: list[bytes]) -> list[str] | None:
     try:
-        archive = _gather_script(data) if is_script else data
-        header = _HEADER.match(archive, archive.find(b" ") + 1)
-        keys, values = _binary(archive, header) if header else _text(archive)
-        return b"\n".join(keys).decode().split("\n"), values
-    except (_Irregular, ValueError):
+        return b"\n".join(keys).decode().split("\n")
+    except UnicodeDecodeError:
         return None
 
 
-def _cover(entry: bytes, data: Buffer) -> list[Any]:
-    """Match one entry after another, to the very end. A stray byte matches with empty groups."""
-    found = re.findall(entry + rb"|.+", data, re.DOTALL)
-    if not found or not any(found[-1]):
-        raise _Irregular
-    return found
+def decode_text(data: bytes) -> tuple[list[str], Floats] | None:
+    """Whole lines of `key [ 1 2 ]`, all of one length and finite."""
+    parts = parallel_map(_decode_lines, line_blocks(data, 1 << 19))
+    sound = [part for part in parts if part]
+    if len(sound) < len(parts) or len({values.shape[1] for _, values in sound}) != 1:
+        return None
+    return [key for keys, _ in sound for key in keys], np.concatenate([v for _, v in sound])
 
 
-def _layout(header: re.Match[bytes]) -> tuple[str, int, int]:
-    """The type of the values, their number, and their size in bytes."""
-    dtype, dimension = FLOAT_TYPES[header[1]], int.from_bytes(header[2], "little")
-    if not 1 <= dimension <= MAX_DIMENSION:
-        raise _Irregular
-    return dtype, dimension, dimension * np.dtype(dtype).itemsize
-
-
-def _binary(data: Buffer, header: re.Match[bytes]) -> tuple[list[bytes], Floats]:
-    dtype, dimension, size = _layout(header)
-    keys = _cover(_KEY + re.escape(header[0]) + b".{%d}" % size, data)
-    lengths = np.fromiter(map(len, keys), np.intp, len(keys))
-    starts = np.cumsum(lengths + 1 + _HEADER_BYTES + size) - size
-    windows = sliding_window_view(np.frombuffer(data, np.uint8), size)
-    values = np.empty((len(keys), dimension), dtype)
-
-    def copy(rows: slice) -> bool:
-        values[rows] = windows[starts[rows]].view(dtype)
-        return bool(np.isfinite(values[rows]).all())
-
-    if not all(parallel_map(copy, blocks(len(keys), 1 + (1 << 21) // size))):
-        raise _Irregular
-    return keys, values
-
-
-def _text(data: Buffer) -> tuple[list[bytes], Floats]:
-    if len(data) < _FEWEST_TEXT_BYTES:
-        raise _Irregular
-    from kaldi_mplda.kaldi.columns import Lines
+def _decode_lines(data: bytes) -> tuple[list[str], Floats] | None:
+    from kaldi_mplda.kaldi.columns import plain_lines
     from kaldi_mplda.kaldi.words import Words
 
-    keys, bodies = zip(*_cover(_KEY + rb" ?\[ ([^\]]*)\]\r?\n", data), strict=True)
-    dimension = len(bodies[0].split(None, MAX_DIMENSION))
-    if not 1 <= dimension <= MAX_DIMENSION or len(bodies) * dimension > len(data):
-        raise _Irregular
-    values = np.empty((len(keys), dimension), np.float32)
-
-    def parse(rows: slice) -> bool:
-        lines = Lines(b"\n".join([*bodies[rows], b""]))
-        if len(lines) != len(values[rows]) or (lines.widths != dimension).any():
-            return False
-        values[rows].reshape(-1)[:] = Words.spans(lines.data, lines.starts, lines.ends).floats(
-            np.float32
-        )
-        return bool(np.isfinite(values[rows]).all())
-
-    if not all(parallel_map(parse, blocks(len(keys), 1 + (1 << 16) // dimension))):
-        raise _Irregular
-    return list(keys), values
+    lines = plain_lines(data)
+    if not lines or np.ptp(lines.widths) or not 1 <= lines.widths[0] - 3 <= MAX_DIMENSION:
+        return None
+    if set(lines.column(1)) != {"["} or set(lines.column(lines.widths[0] - 1)) != {"]"}:
+        return None
+    starts, ends = (x.reshape(len(lines), -1)[:, 2:-1].ravel() for x in (lines.starts, lines.ends))
+    values = Words.spans(lines.data, starts, ends).floats(np.float32).reshape(len(lines), -1)
+    return (list(lines.column(0)), values) if np.isfinite(values).all() else None
 
 
-def _gather_script(data: Buffer) -> bytes:
-    """Copy the entries that a script points at into one archive, opening each file once."""
-    lines = _cover(_KEY + rb"([^\n:|]+):(\d{1,18})\n", data)
-    by_file = defaultdict(list)
-    for row, (_, path, _) in enumerate(lines):
-        by_file[path].append(row)
-    for path, rows in by_file.items():
-        if not os.path.isfile(path):
-            raise _Irregular
-        archive = read_bytes(path.decode())
-        header = _HEADER.match(archive, int(lines[rows[0]][2]))
-        size = _HEADER_BYTES + _layout(header)[2] if header else 0
-        for row in rows:
-            key, _, offset = lines[row]
-            start = int(offset)
-            entry = archive[start : start + size if size else archive.find(b"\n", start) + 1]
-            if len(entry) < max(size, 1):
-                raise _Irregular
-            lines[row] = b"%b %b" % (key, entry)
-    return b"".join(lines)
+def split_script(data: Buffer) -> tuple[list[str], list[str], Ints, Ints] | None:
+    """From lines of `key path:offset`: keys, distinct paths, and each line's path and offset."""
+    keys: list[str] = []
+    paths: dict[bytes, int] = {}
+    files, offsets = [], []
+    for block in line_blocks(data, 1 << 20):
+        words, names, digits = zip(*_SCRIPT_LINE.findall(block), strict=True)
+        if not words[-1] or not (decoded := decode_keys(list(words))):
+            return None
+        keys += decoded
+        for name in dict.fromkeys(names):
+            paths.setdefault(name, len(paths))
+        files.append(np.fromiter(map(paths.get, names), np.int32, len(names)))
+        offsets.append(np.fromiter(map(int, digits), np.int64, len(digits)))
+    if not keys or not (decoded := decode_keys(list(paths))):
+        return None
+    return keys, decoded, np.concatenate(files), np.concatenate(offsets)

@@ -66,9 +66,16 @@ class Words:
         return Words(pc.ascii_lower(self.array))
 
     def rows_in(self, table: "Words") -> Ints:
-        """The row of each word in `table`, or -1. Every call hashes the whole table."""
+        """The row of each word in `table`, or -1. Every call hashes the whole table,
+        unless the two are the same. The words of the table must be distinct."""
+        if self.array.equals(table.array):
+            return np.arange(len(self), dtype=np.int32)
         rows = pc.index_in(self.array, table.array)
         return _to_numpy(pc.fill_null(rows, _to_arrow(np.array([-1], np.int32))[0]), np.int32)
+
+    def are_distinct(self) -> bool:
+        is_sorted = pc.all(pc.less(self.array[:-1], self.array[1:])).as_py()
+        return is_sorted or len(pc.unique(self.array)) == len(self)
 
     def numbered(self) -> tuple["Words", Ints]:
         """The distinct words in order of appearance, and the row of each word among them."""

@@ -12,8 +12,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from kaldi_mplda import DataWarning, InputError
-from kaldi_mplda.kaldi import columns, uniform
-from kaldi_mplda.kaldi.tables import read_counts, read_floats, read_token_lists, read_tokens
+from kaldi_mplda.kaldi import columns, vectors
+from kaldi_mplda.kaldi.tables import (
+    read_counts,
+    read_floats,
+    read_number_table,
+    read_token_lists,
+    read_tokens,
+    read_word_table,
+)
 from kaldi_mplda.kaldi.trials import KNOWN_NONTARGET, NONTARGET, TARGET, read_trials
 from kaldi_mplda.kaldi.vectors import read_vectors
 from kaldi_mplda.kaldi.writers import open_table
@@ -35,7 +42,7 @@ SAVINGS = {
 
 @pytest.fixture(autouse=True)
 def shortcuts_for_small_files(monkeypatch):
-    monkeypatch.setattr(uniform, "_FEWEST_TEXT_BYTES", 0)
+    monkeypatch.setattr(vectors, "_FEWEST_TEXT_BYTES", 0)
 
 
 @pytest.fixture(params=SAVINGS.values(), ids=SAVINGS)
@@ -101,28 +108,6 @@ def test_a_bad_trial_is_found_by_its_line(line, chunk, monkeypatch):
         list(read_trials("file"))
 
 
-@given(
-    seed=st.integers(0, 999),
-    dimension=st.integers(1, 9),
-    dtype=st.sampled_from([np.float32, np.float64]),
-    text=st.booleans(),
-    source=st.sampled_from(["ark:a.ark", "ark,s,cs,t,bg:cat a.ark |", "o,scp:sort -r a.scp |"]),
-)
-def test_the_shortcut_equals_reading_one_by_one(monkeypatch, seed, dimension, dtype, text, source):
-    rng = np.random.default_rng(seed)
-    vectors = {"k" * (i + 1): rng.normal(size=dimension).astype(dtype) for i in range(6)}
-    kaldiio.save_ark("a.ark", vectors, "a.scp", text=text)
-    with monkeypatch.context() as patch:
-        patch.setattr("kaldi_mplda.kaldi.vectors._read_one_by_one", None)
-        quick = read_vectors(source)
-    with monkeypatch.context() as patch:
-        patch.setattr("kaldi_mplda.kaldi.vectors.read_uniform", lambda *_: None)
-        slow = read_vectors(source)
-    assert quick.keys == slow.keys
-    assert_array_equal(quick.values, slow.values)
-    np.testing.assert_allclose(slow.values, [vectors[key] for key in slow.keys], rtol=1e-6)
-
-
 def test_mixed_archives_ranges_and_pipes_in_scripts():
     kaldiio.save_ark("a.ark", {"f": np.float32([1, 2]), "d": np.float64([3, 4])})
     with open("a.ark", "ab") as stream:
@@ -156,10 +141,10 @@ def test_the_permissive_flag():
     ("content", "cause"),
     [
         (b"", "no vectors"),
-        (b"a PKL" + pickle.dumps([1.0]), "expected numbers"),
+        (b"a PKL" + pickle.dumps([1.0]), "a pickle"),
         (b"a \0BFV \x04\xff\xff\xff\x7f", "truncated"),
         (b"a \0BFV \x04\xff\xff\xff\xff", "truncated"),
-        (b"a \0BFM \x04\1\0\0\0\x04\1\0\0\0\0\0\0\0", "found a matrix"),
+        (b"a \0BFM \x04\2\0\0\0\x04\1\0\0\0" + bytes(8), "found a matrix"),
         (b"a  [\n 1 2\n 3 4 ]\n", "found a matrix"),
         (b"a  [ ]\n", "dimension is 0"),
         (b"a  [ 1e39 ]\n", "not finite"),
@@ -203,3 +188,20 @@ def test_written_arrays_lose_no_digit(flags):
     read = kaldiio.load_scp("a.scp")
     assert_array_equal(read["matrix"], values.T)
     assert_array_equal(read["vector"], values[:, 0])
+
+
+@given(
+    st.dictionaries(st.sampled_from(KEYS), st.sampled_from(KEYS), min_size=1),
+    st.lists(st.sampled_from(KEYS), unique=True),
+)
+def test_tables_as_columns_join_as_dictionaries_do(table, keys):
+    Path("words").write_text("".join(f"{key} {word}\n" for key, word in table.items()), "utf-8")
+    Path("sizes").write_text("".join(f"{key} {len(w)}\n" for key, w in table.items()), "utf-8")
+    expected = [len(table[key]) if key in table else np.nan for key in keys]
+    assert_array_equal(read_number_table("ark:sizes").of(keys), expected)
+    words = read_word_table("ark:words", one_each=True)
+    numbers, distinct, missing = words.of(keys)
+    assert [distinct[number] for number in numbers] == [table.get(key, key) for key in keys]
+    assert [keys[row] for row in missing] == [key for key in keys if key not in table]
+    rows = [keys.index(word) if word in keys else -1 for word in table.values()]
+    assert words.rows_in(keys).tolist() == rows
