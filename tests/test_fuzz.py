@@ -3,6 +3,7 @@
 FUZZ_CASES sets the number of cases for each kind of file.
 """
 
+import gzip
 import json
 import os
 import random
@@ -17,10 +18,11 @@ import numpy as np
 import pytest
 
 from kaldi_mplda import InputError, MixturePlda, Utterances, load_calibration
-from kaldi_mplda.kaldi import uniform
+from kaldi_mplda.kaldi import vectors as vector_tables
+from kaldi_mplda.kaldi.score_files import LabelledTrials, ScoredTrials
 from kaldi_mplda.kaldi.tables import read_counts, read_floats, read_token_lists
 from kaldi_mplda.kaldi.trials import read_trials
-from kaldi_mplda.kaldi.vectors import read_vectors
+from kaldi_mplda.kaldi.vectors import open_vectors, read_vector, read_vectors
 
 SAVED = Path(__file__).parent / "saved/v1"
 PROBES = Utterances.of(**json.loads((SAVED / "expected.json").read_text())["probes"])
@@ -71,6 +73,44 @@ def scripts():
     return [Path(f"{i}.scp").read_bytes() for i in range(len(archives()))] + [b"a 0.ark:5[0:1]\n"]
 
 
+def single_rows():
+    rows, seeds = {f"key{i}": np.float32([[i, 1, 2]]) for i in range(3)}, []
+    packed = [{"compression_method": method} for method in (2, 3, 5)]
+    for style in [{}, {"text": True}, {"write_function": "numpy"}, *packed]:
+        kaldiio.save_ark("rows.ark", rows, **style)
+        seeds.append(Path("rows.ark").read_bytes())
+    return seeds
+
+
+def numpy_files():
+    np.save("a.npy", np.float32([[1, 2, 3]]))
+    np.savez("b.npz", a=np.float16([1, 2]))
+    np.savez_compressed("c.npz", a=np.ones(2), b=np.ones((1, 2)))
+    np.savez("d.npz", keys=["a", "b"], embeddings=np.eye(2))
+    return [Path(name).read_bytes() for name in ("a.npy", "b.npz", "c.npz", "d.npz")]
+
+
+def unpacked_trials():
+    os.replace("input", "input.gz")
+    return [len(part.enroll) for part in read_trials("input.gz")]
+
+
+TRIAL_LISTS = [
+    b"a b 1\nc d 0\n",
+    b"a b tgt\nc d imp\n",
+    b"a*b 1\nc*d 0\n",
+    b"modelid\tsegmentid\tside\ttargettype\tsex\n1\tb\ta\ttarget\tf\n2\td\ta\tnontarget\tm\n",
+]
+SCORE_FILES = [
+    b"a b 0.5 target 1.5 2\nc d -1 nontarget 3 4\n",
+    b"a b 1 0.5\nc d 0 0.25\n",
+    b"a*b 0.5 1\nc*d 0.25 0\n",
+    b"0.5 target\n0.25 nontarget\n",
+    b"0.5 a b\n0.25 c d\n",
+    b"modelid\tsegmentid\tside\tLLR\n1\tb\ta\t3\n2\td\ta\t-4\n",
+]
+
+
 def score(model, **options):
     return model.score_matrix(PROBES, PROBES, enroll_speakers=[0, 0, 1, 2], **options)
 
@@ -78,6 +118,18 @@ def score(model, **options):
 KINDS = {
     "archives": (archives, lambda: read_vectors("ark:input").values),
     "scripts": (scripts, lambda: read_vectors("scp:input").values),
+    "stored archives": (archives, lambda: open_vectors("ark:input", 0).values[:]),
+    "stored scripts": (scripts, lambda: open_vectors("scp,p:input", 0).values[:]),
+    "single rows": (single_rows, lambda: read_vectors("ark:input").values),
+    "npy": (lambda: numpy_files()[:2], lambda: read_vector("input")),
+    "npz": (lambda: numpy_files()[1:], lambda: read_vectors("ark:input").values),
+    "gzip": (lambda: [gzip.compress(text, mtime=0) for text in TRIAL_LISTS], unpacked_trials),
+    "keys": (lambda: TRIAL_LISTS, lambda: LabelledTrials("input").pairs),
+    "scores": (lambda: SCORE_FILES, lambda: ScoredTrials("input").read_scores("input")),
+    "labelled scores": (
+        lambda: SCORE_FILES[:4],
+        lambda: LabelledTrials("input", with_scores=True).scores,
+    ),
     "numbers": (
         lambda: [b"a 1.5\nb 2 \nc -3e1\n", b"a \0B\x04\0\0\x80?b \0B\x08\0\0\0\0\0\0\xf0?"],
         lambda: list(read_floats("ark:input").values()),
@@ -111,7 +163,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_mutated_files(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(uniform, "_FEWEST_TEXT_BYTES", 0)
+    monkeypatch.setattr(vector_tables, "_FEWEST_TEXT_BYTES", 0)
     make_seeds, read = KINDS[kind]
     rng, seeds, outcomes = random.Random(0), make_seeds(), Counter()
     tracemalloc.start()

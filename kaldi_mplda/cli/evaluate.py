@@ -2,16 +2,18 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError, missing_keys, naming, warn
-from kaldi_mplda.kaldi.options import Option
+from kaldi_mplda.kaldi.options import SCORE_COLUMNS, TRIAL_COLUMNS, Option
 from kaldi_mplda.kaldi.streams import write_files
+from kaldi_mplda.kaldi.text import number_list
 
 OPTIONS = (
-    Option("p-target", 0.01, "Prior probability of a target, for the DCF"),
+    Option("p-target", "0.01", "Prior probability of a target for the DCF, or several: 0.01,0.05"),
+    Option("false-alarm-rates", str, "Give the threshold and miss rate at these: 0.01,0.001"),
     Option("c-miss", 1.0, "Cost of a miss", advanced=True),
     Option("c-fa", 1.0, "Cost of a false alarm", advanced=True),
     Option("names", str, "Names of the systems, separated by commas; by default the file names"),
@@ -38,18 +40,22 @@ OPTIONS = (
     Option("json", str, "Write the results here as JSON; '-' replaces the table"),
     Option("det-plot", str, "Draw DET curves into this .png, .pdf or .svg file"),
     Option("snr-plot", str, "Draw EER against test SNR into this .png, .pdf or .svg file"),
+    TRIAL_COLUMNS,
+    SCORE_COLUMNS,
 )
 
 
 def evaluate(options: SimpleNamespace, trials_name: str, *score_names: str) -> None:
     from kaldi_mplda.kaldi.score_files import LabelledTrials
     from kaldi_mplda.kaldi.tables import read_tokens, table_name
-    from kaldi_mplda.scores.comparison import Resampling, compare_systems
-    from kaldi_mplda.scores.metrics import Cost
+    from kaldi_mplda.scores.comparison import Resampling, check_snr_edges, compare_systems
+    from kaldi_mplda.scores.metrics import Cost, check_false_alarm_rates
     from kaldi_mplda.scores.report import format_json, format_table
 
-    names, edges = _system_names(options.names, score_names), _snr_edges(options.snr_bands)
-    cost = Cost(options.p_target, options.c_miss, options.c_fa)
+    names = _system_names(options.names, score_names or [trials_name])
+    edges = _numbers(options, "snr-bands", check_snr_edges)
+    rates = _numbers(options, "false-alarm-rates", check_false_alarm_rates)
+    costs = [Cost(prior, options.c_miss, options.c_fa) for prior in _numbers(options, "p-target")]
     resampling = Resampling(options.num_resamples, options.confidence, options.srand)
     if options.snr_plot and not options.test_utt2snr:
         raise InputError("--snr-plot needs --test-utt2snr")
@@ -60,17 +66,22 @@ def evaluate(options: SimpleNamespace, trials_name: str, *score_names: str) -> N
         wanted = (options.det_plot, plots.plot_det), (options.snr_plot, plots.plot_eer_by_snr)
         drawings = [(name, plots.image_format(name), plot) for name, plot in wanted if name]
 
-    trials = LabelledTrials(trials_name)
+    columns = options.trial_columns if score_names else options.score_columns
+    trials = LabelledTrials(trials_name, with_scores=not score_names, columns=columns)
+    scores = (trials.read_scores(name, columns=options.score_columns) for name in score_names)
+    if not trials.has_keys and (options.utt2spk or options.test_utt2snr):
+        raise InputError(f"{trials.name} has no keys, which --utt2spk and --test-utt2snr need")
     speakers = None
     if options.utt2spk:
         utt2spk = read_tokens(options.utt2spk)
         with naming(table_name(options.utt2spk)):
             speakers = trials.speakers(utt2spk)
     comparison = compare_systems(
-        zip(names, map(trials.read_scores, score_names), strict=True),
+        zip(names, scores if score_names else [trials.scores], strict=True),
         trials.is_target,
         trials.pairs,
-        cost=cost,
+        cost=costs,
+        false_alarm_rates=rates,
         is_known=trials.is_known,
         test_snr=_test_snr(options, trials.test_keys) if options.test_utt2snr else None,
         snr_edges=edges,
@@ -94,14 +105,13 @@ def _system_names(given: str | None, score_names: Sequence[str]) -> list[str]:
     return [os.fsencode(name.strip()).decode(errors="replace") for name in names]
 
 
-def _snr_edges(text: str) -> list[float]:
-    from kaldi_mplda.kaldi.text import number_list
-    from kaldi_mplda.scores.comparison import check_snr_edges
-
-    with naming("--snr-bands"):
-        edges = number_list(text)
-        check_snr_edges(edges)
-    return edges
+def _numbers(
+    options: SimpleNamespace, name: str, check: Callable[[list[float]], object] = len
+) -> list[float]:
+    text = getattr(options, name.replace("-", "_"))
+    with naming(f"--{name}"):
+        check(numbers := number_list(text) if text else [])
+    return numbers
 
 
 def _test_snr(options: SimpleNamespace, keys: Sequence[str]) -> list[float]:
@@ -125,8 +135,9 @@ PROGRAM = Program(
     "ivector-mplda-eval",
     "Compare systems on labelled trials: EER, DCF, SRE12's C_primary and Cllr, overall and by\n"
     "test SNR, with intervals and plots. Scores meet their labels by key, in any order.\n"
-    "Differences are taken from the first score file.",
-    "<labelled-trials-rxfilename> <scores-rxfilename> [<scores-rxfilename> ...]",
+    "Differences are taken from the first score file. A score file that carries its own labels\n"
+    "needs no trial list: give it alone.",
+    "<labelled-trials-rxfilename> [<scores-rxfilename> ...]",
     "ivector-mplda-eval --test-utt2snr=ark:test/utt2snr --utt2spk=ark:test/utt2spk "
     "--det-plot=det.pdf trials scores",
     OPTIONS,

@@ -75,6 +75,18 @@ class Option:
         return f"  --{self.name:<25} : {self.help} ({kind}, default = {default})"
 
 
+TRIAL_COLUMNS = Option(
+    "trial-columns",
+    str,
+    "Columns of the trial list, if they are ambiguous: such as label,enroll,test; - skips one",
+    advanced=True,
+)
+SCORE_COLUMNS = Option(
+    "score-columns",
+    str,
+    "Columns of the score files, if they are ambiguous: such as enroll,test,-,score",
+    advanced=True,
+)
 STANDARD_OPTIONS = (
     Option("config", str, "File of options, one --name=value a line; may be repeated"),
     Option("help", False, "Print this text"),

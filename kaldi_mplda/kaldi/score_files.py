@@ -1,4 +1,4 @@
-"""A labelled trial list held in memory, and score files joined to it by key.
+"""A trial list or score file held in memory, and score files joined to it by key.
 
 Keys become row numbers as they are read, and a trial's two row numbers are read as one 64-bit
 integer, so memory does not depend on the length of the keys.
@@ -6,55 +6,192 @@ integer, so memory does not depend on the length of the keys.
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import IO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Bools, Floats, Ints
-from kaldi_mplda.errors import InputError, missing_keys, quoted, warn
-from kaldi_mplda.kaldi.columns import Lines, read_chunks
+from kaldi_mplda.errors import InputError, memory_for, missing_keys, quoted, warn
 from kaldi_mplda.kaldi.streams import display_name
-from kaldi_mplda.kaldi.text import number
-from kaldi_mplda.kaldi.trials import KNOWN_NONTARGET, NONTARGET, TARGET, first_conflict, map_trials
+from kaldi_mplda.kaldi.trial_rows import Batch, Keys
+from kaldi_mplda.kaldi.trials import (
+    KNOWN_NONTARGET,
+    NONTARGET,
+    TARGET,
+    UNLABELLED,
+    Trials,
+    first_conflict,
+    map_trials,
+)
 from kaldi_mplda.kaldi.words import Words
-from kaldi_mplda.parallel import parallel_imap
 
 log = logging.getLogger(__name__)
 
+Filename = str | os.PathLike[str]
+
 _REPEAT_TOLERANCE = 1e-3  # the scores of a repeated trial may differ by rounding
-_FORM = "expected 'enrol test score'"
 
 
-class LabelledTrials:
-    """A whole trial list, in the arrays that `compare_systems` takes.
-
-    Args:
-        rxfilename: a labelled trial list: a path, `-` or `command |`.
+class TrialList:
+    """What `LabelledTrials` and `ScoredTrials` share: n trials, in the order of their file.
 
     Attributes:
         enroll_keys, test_keys: the distinct keys of each side, in order of appearance.
         pairs: (n, 2) row numbers into `enroll_keys` and `test_keys`.
+        scores: (n,) the file's own scores; empty unless they were asked for.
+    """
+
+    def __init__(self, rxfilename: Filename, need: Collection[str], columns: str | None) -> None:
+        self.name = display_name(os.fspath(rxfilename))
+        sides, labels = (_Numbering(), _Numbering()), [np.empty(0, np.int8)]
+        scores: list[Floats] = [np.empty(0)]
+        with memory_for(f"reading {self.name}", "a trial takes about 50 bytes, so split the list"):
+            for trials, enroll, test in map_trials(
+                lambda trials: (trials, trials.enroll.numbered(), trials.test.numbered()),
+                *(os.fspath(rxfilename), need, columns),
+            ):
+                sides[0].add(*enroll)
+                sides[1].add(*test)
+                labels += [np.asarray(trials.labels)] if "label" in need else []
+                scores += [] if trials.scores is None else [trials.scores]
+            self._labels, self.scores = np.concatenate(labels), np.concatenate(scores)
+            del labels, scores
+            self.pairs = np.empty((max(len(self._labels), len(self.scores)), 2), np.int32)
+            self._keys = [side.finish(rows) for side, rows in zip(sides, self.pairs.T, strict=True)]
+            self.enroll_keys, self.test_keys = map(list, self._keys)
+            self._distinct, self._slots = _index(_identities(self.pairs))
+
+    @property
+    def has_keys(self) -> bool:
+        """False for a file of nothing but scores and labels."""
+        return self.test_keys != [""]
+
+    def read_scores(self, rxfilename: Filename, *, columns: str | None = None) -> Floats:
+        """(n,) the score of every trial.
+
+        Args:
+            rxfilename: a score file, which may be in any order and hold other trials too.
+            columns: its columns, such as "score,enroll,test", if they are ambiguous. With "score"
+                alone, the file has no keys and follows the order of the trials.
+        """
+        name, table = display_name(os.fspath(rxfilename)), np.full(len(self._distinct), np.nan)
+        labels = np.full(len(table), UNLABELLED, np.int8)
+        position = n_unused = 0
+        sample: list[str] = []
+        n_keys = sum(map(len, self._keys))
+        parts = map_trials(self._identify, os.fspath(rxfilename), ["score"], columns, n_keys)
+        for part, identities in parts:
+            if not part.test[0]:
+                return self._in_order(name, [part, *(later for later, _ in parts)])
+            rows, slots = self._find(identities, position)
+            scores, earlier = np.asarray(part.scores)[rows], table[slots]
+            table[slots] = scores
+            if (clash := _differ(scores, earlier) | _differ(scores, table[slots])).any():
+                row = int(rows[clash].min())
+                raise part.source.error(row, "this trial also has a different score")
+            if part.labels is not None:
+                labels[slots] = part.labels[rows]
+            position += len(identities)
+            n_unused += len(identities) - len(rows)
+            sample = sample or [
+                f"{part.enroll[i]} {part.test[i]}" for i in range(len(identities))[:99]
+            ]
+
+        joined = table[self._slots]
+        if len(missing := np.flatnonzero(np.isnan(joined))):
+            raise InputError(
+                f"{name}: no score for {len(missing)} of the {len(joined)} trials in {self.name}: "
+                f"{missing_keys([self._text(row) for row in missing[:4]], sample)}"
+            )
+        if n_unused:
+            log.info("%s: ignored %d scores of trials that are not listed", name, n_unused)
+        if len(self._labels) and labels.max() > UNLABELLED:
+            self._compare_labels(name, labels[self._slots])
+        return joined
+
+    def write_scores(self, stream: IO[bytes], scores: ArrayLike) -> None:
+        """Write `enrol test score` for every trial, in single precision.
+
+        Args:
+            stream: open for writing bytes.
+            scores: (n,).
+        """
+        if not self.has_keys:
+            raise InputError(f"{self.name} has no keys to write scores beside")
+        if (values := np.asarray(scores)).shape != (len(self.pairs),):
+            raise InputError(f"scores has shape {values.shape}, for {len(self.pairs)} trials")
+        sides = Keys(self.name, self.enroll_keys), Keys(self.name, self.test_keys)
+        Batch(sides, self.pairs[:, 0], self.pairs[:, 1]).write(stream, values)
+
+    def _identify(self, trials: Trials) -> tuple[Trials, Ints]:
+        rows = trials.enroll.rows_in(self._keys[0]), trials.test.rows_in(self._keys[1])
+        return trials, _identities(np.column_stack(rows))
+
+    def _in_order(self, name: str, parts: Iterable[Trials]) -> Floats:
+        scores = np.concatenate([np.asarray(part.scores) for part in parts])
+        if len(scores) != len(self.pairs):
+            raise InputError(
+                f"{name} has {len(scores)} scores without keys, "
+                f"but {self.name} has {len(self.pairs)} trials"
+            )
+        return scores
+
+    def _compare_labels(self, name: str, labels: Ints) -> None:
+        differs = (labels != UNLABELLED) & ((labels == TARGET) != (self._labels == TARGET))
+        if differs.any():
+            warn(
+                f"{name}: {np.count_nonzero(differs)} trials, such as "
+                f"{quoted(self._text(int(differs.argmax())))}, have another label in {self.name}, "
+                "and that one counts"
+            )
+
+    def _find(self, identities: Ints, position: int) -> tuple[Ints, Ints]:
+        """Which of these trials are listed, and where they stand among the distinct ones."""
+        window = slice(position, position + len(identities))
+        if np.array_equal(identities, _identities(self.pairs[window])):
+            return np.arange(len(identities)), self._slots[window]
+        order = np.argsort(identities)  # searching in order is several times quicker
+        slots = np.searchsorted(self._distinct[:-1], identities[order])
+        listed = self._distinct[slots] == identities[order]
+        return order[listed], slots[listed]
+
+    def _text(self, row: int) -> str:
+        return f"{self.enroll_keys[self.pairs[row, 0]]} {self.test_keys[self.pairs[row, 1]]}"
+
+
+class ScoredTrials(TrialList):
+    """The trials of a score file, with its `scores`. Any labels are passed over.
+
+    Args:
+        rxfilename: a path, `-` or `command |`.
+        columns: its columns, such as "score,enroll,test", if they are ambiguous.
+    """
+
+    def __init__(self, rxfilename: Filename, *, columns: str | None = None) -> None:
+        super().__init__(rxfilename, ["score"], columns)
+
+
+class LabelledTrials(TrialList):
+    """A whole trial list, in the arrays that `compare_systems` takes.
+
+    Args:
+        rxfilename: a labelled trial list or score file: a path, `-` or `command |`.
+        with_scores: whether to read the file's own `scores` too.
+        columns: its columns, such as "label,enroll,test", if they are ambiguous.
+
+    Attributes:
         is_target: (n,) booleans.
         is_known: (n,) marks SRE12's known non-targets; None if the list does not tell them apart.
     """
 
-    def __init__(self, rxfilename: str | os.PathLike[str]) -> None:
-        self.name = display_name(os.fspath(rxfilename))
-        sides, parts = (_Numbering(), _Numbering()), []
-        for enroll, test, labels in map_trials(
-            lambda trials: (trials.enroll.numbered(), trials.test.numbered(), trials.labels),
-            os.fspath(rxfilename),
-            need_labels=True,
-        ):
-            sides[0].add(*enroll)
-            sides[1].add(*test)
-            parts.append(np.asarray(labels))
-        labels = np.concatenate(parts)
-        self.pairs = np.empty((len(labels), 2), np.int32)
-        self._keys = [side.finish(rows) for side, rows in zip(sides, self.pairs.T, strict=True)]
-        self.enroll_keys, self.test_keys = map(list, self._keys)
-        self._distinct, self._slots = _index(_identities(self.pairs))
-        repeats = len(self._distinct) < len(labels)
+    def __init__(
+        self, rxfilename: Filename, *, with_scores: bool = False, columns: str | None = None
+    ) -> None:
+        super().__init__(rxfilename, ["label"] + ["score"] * with_scores, columns)
+        labels = self._labels
+        repeats = self.has_keys and len(self._distinct) < len(labels)
         if repeats and (row := first_conflict(self._slots, labels)) is not None:
             raise InputError(f"{self.name}: trial {quoted(self._text(row))} has conflicting labels")
         self.is_target: Bools = labels == TARGET
@@ -66,38 +203,6 @@ class LabelledTrials:
             self.is_known = labels == KNOWN_NONTARGET
             if plain := np.count_nonzero(labels == NONTARGET):
                 warn(f"{self.name}: {plain} non-targets of no stated kind count as unknown")
-
-    def read_scores(self, rxfilename: str | os.PathLike[str]) -> Floats:
-        """(n,) the score of every trial.
-
-        Args:
-            rxfilename: a score file, which may be in any order and hold other trials too.
-        """
-        name, table = display_name(os.fspath(rxfilename)), np.full(len(self._distinct), np.nan)
-        position = n_unused = 0
-        sample: list[str] = []
-        chunks = read_chunks(os.fspath(rxfilename), n_keys=sum(map(len, self._keys)))
-        for block, scores, identities in parallel_imap(self._parse, chunks):
-            rows, slots = self._find(identities, position)
-            scores, earlier = scores[rows], table[slots]
-            table[slots] = scores
-            if (clash := _differ(scores, earlier) | _differ(scores, table[slots])).any():
-                raise block.error(int(rows[clash].min()), "this trial also has a different score")
-            position += len(identities)
-            n_unused += len(identities) - len(rows)
-            sample = sample or [" ".join(block.words(i)[:2]) for i in range(min(len(block), 99))]
-
-        joined = table[self._slots]
-        if not sample:
-            raise InputError(f"{name}: there are no scores")
-        if len(missing := np.flatnonzero(np.isnan(joined))):
-            raise InputError(
-                f"{name}: no score for {len(missing)} of the {len(joined)} trials in {self.name}: "
-                f"{missing_keys([self._text(row) for row in missing[:4]], sample)}"
-            )
-        if n_unused:
-            log.info("%s: ignored %d scores of trials that are not listed", name, n_unused)
-        return joined
 
     def speakers(self, utt2spk: Mapping[str, str]) -> tuple[list[str], list[str]]:
         """The speaker of each enrolment and test key.
@@ -127,28 +232,6 @@ class LabelledTrials:
                 f"joins two speakers, {quoted(enroll[e])} and {quoted(test[t])}"
             )
         return enroll, test
-
-    def _parse(self, chunk: tuple[bytes, str, int]) -> tuple[Lines, Floats, Ints]:
-        lines = Lines(*chunk)
-        scores = lines.column(2).floats()
-        if not (sound := np.isfinite(scores) & (lines.widths == 3)).all():
-            row = int(sound.argmin())
-            raise lines.error(row, _why_not_a_score(lines.words(row), lines.line(row)))
-        rows = [lines.column(side).rows_in(keys) for side, keys in enumerate(self._keys)]
-        return lines, scores, _identities(np.column_stack(rows))
-
-    def _find(self, identities: Ints, position: int) -> tuple[Ints, Ints]:
-        """Which of these trials are listed, and where they stand among the distinct ones."""
-        window = slice(position, position + len(identities))
-        if np.array_equal(identities, _identities(self.pairs[window])):
-            return np.arange(len(identities)), self._slots[window]
-        order = np.argsort(identities)  # searching in order is several times quicker
-        slots = np.searchsorted(self._distinct[:-1], identities[order])
-        listed = self._distinct[slots] == identities[order]
-        return order[listed], slots[listed]
-
-    def _text(self, row: int) -> str:
-        return f"{self.enroll_keys[self.pairs[row, 0]]} {self.test_keys[self.pairs[row, 1]]}"
 
 
 class _Numbering:
@@ -198,19 +281,3 @@ def _index(identities: Ints) -> tuple[Ints, Ints]:
 
 def _differ(scores: Floats, others: Floats) -> Bools:
     return np.abs(scores - others) > _REPEAT_TOLERANCE * np.maximum(1, np.abs(scores))
-
-
-def _why_not_a_score(words: list[str], line: int) -> str:
-    if len(words) != 3:
-        return f"{'the score is missing' if len(words) < 3 else 'at most 3 columns'}: {_FORM}"
-    if words[2].lower().endswith("target"):
-        return f"{_FORM}; is this a trial list? The trials come first, then the scores"
-    try:
-        number(words[2].encode())
-        cause = f"{quoted(words[2])} is not a number"
-    except InputError as error:
-        cause = str(error)
-    header = line == 1 and cause.endswith("number") and all(word[0].isalpha() for word in words)
-    return f"{cause}: {_FORM}" + (
-        "; is this line a header row?" if header else ", where the score comes last"
-    )

@@ -76,10 +76,21 @@ class Batch:
 
 
 class TrialRows:
-    """Reads one trial list against the keys of the enrolment and test tables."""
+    """Reads one trial list against the keys of the enrolment and test tables.
 
-    def __init__(self, rxfilename: str, enroll: Keys, test: Keys, *, skip_missing: bool) -> None:
-        self._rxfilename, self._name = rxfilename, display_name(rxfilename)
+    `columns` is the value of --trial-columns.
+    """
+
+    def __init__(
+        self,
+        rxfilename: str,
+        enroll: Keys,
+        test: Keys,
+        *,
+        skip_missing: bool,
+        columns: str | None = None,
+    ) -> None:
+        self._rxfilename, self._name, self._columns = rxfilename, display_name(rxfilename), columns
         self._sides, self._skip = (enroll, enroll if test == enroll else test), skip_missing
         self.n_read = self.n_missing = 0
 
@@ -94,7 +105,7 @@ class TrialRows:
         pending: list[Batch] = []
         complaint, n_keys = "", len(enroll) + len(test)
         for trials, part in map_trials(
-            look_up, self._rxfilename, need_labels=need_labels, n_keys=n_keys
+            look_up, self._rxfilename, ["label"] * need_labels, self._columns, n_keys
         ):
             self.n_read += len(part)
             if not (found := (part.enroll >= 0) & (part.test >= 0)).all():

@@ -1,70 +1,87 @@
-"""The one reader of trial lists: `enrol test`, `enrol test label`, or VoxCeleb's `1 enrol test`."""
+"""The one reader of trial lists and score files, in any of the `layouts`."""
 
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 
-from kaldi_mplda.arrays import Ints
-from kaldi_mplda.errors import InputError
+from kaldi_mplda.arrays import Floats, Ints
+from kaldi_mplda.errors import InputError, quoted
 from kaldi_mplda.kaldi.columns import Lines, read_chunks
+from kaldi_mplda.kaldi.layouts import (
+    DIGIT_LABELS,
+    WORD_LABELS,
+    Layout,
+    choose_layout,
+    columns_option,
+)
 from kaldi_mplda.kaldi.streams import display_name
+from kaldi_mplda.kaldi.text import number
 from kaldi_mplda.kaldi.words import Words
 from kaldi_mplda.parallel import parallel_imap
 
 Result = TypeVar("Result")
 
+log = logging.getLogger(__name__)
+
 UNLABELLED, NONTARGET, TARGET, KNOWN_NONTARGET, UNKNOWN_NONTARGET = -1, 0, 1, 2, 3
 
-_WORD_LABELS = {
+_CODES = {
     "target": TARGET,
-    "known_target": TARGET,
     "nontarget": NONTARGET,
     "known_nontarget": KNOWN_NONTARGET,
     "unknown_nontarget": UNKNOWN_NONTARGET,
 }
-_DIGIT_LABELS = {"1": TARGET, "0": NONTARGET}
-_FORMS = "expected 'enrol test', 'enrol test target|nontarget' or '1|0 enrol test'"
+_SAMPLE_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
 class Trials:
-    """Consecutive trials. `labels` (int8) is None if none of them has a label."""
+    """Consecutive trials. `labels` (int8) is None if none of them has a label, and `scores` unless
+    they were asked for. In a file without keys, the keys are empty."""
 
     enroll: Words
     test: Words
     labels: Ints | None
+    scores: Floats | None
     source: Lines
 
 
-def read_trials(rxfilename: str, *, need_labels: bool = False) -> Iterator[Trials]:
+def read_trials(
+    rxfilename: str, *, need_labels: bool = False, columns: str | None = None
+) -> Iterator[Trials]:
     """Stream a trial list in blocks. A list with no trials is an error."""
-    return map_trials(lambda trials: trials, rxfilename, need_labels=need_labels)
+    return map_trials(lambda trials: trials, rxfilename, ["label"] * need_labels, columns)
 
 
 def map_trials(
-    function: Callable[[Trials], Result], rxfilename: str, *, need_labels: bool, n_keys: int = 0
+    function: Callable[[Trials], Result],
+    rxfilename: str,
+    need: Collection[str],
+    columns: str | None = None,
+    n_keys: int = 0,
 ) -> Iterator[Result]:
-    """Yield `function` of each block, from several threads. `n_keys` is as in `read_chunks`."""
-    chunks = read_chunks(rxfilename, n_keys)
+    """Yield `function` of each block of a trial list or score file, from several threads.
+
+    `need` and `columns` are as in `choose_layout`, and `n_keys` as in `read_chunks`.
+    """
+    name, chunks = display_name(rxfilename), read_chunks(rxfilename, n_keys)
     if (chunk := next(chunks, None)) is None:
-        raise InputError(f"{display_name(rxfilename)}: there are no trials")
-    first = Lines(*chunk).words(0)
-    digit = len(first) == 3 and first[0] in _DIGIT_LABELS and first[2].lower() not in _WORD_LABELS
+        raise InputError(f"{name}: there are no {'scores' if 'score' in need else 'trials'}")
+    data, _, first_line = chunk
+    start = Lines(data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None], name, first_line)
+    layout = choose_layout(start, need, columns)
+    log.info("%s: the columns are %s%s", name, layout, ", under a header row" * layout.header)
+    if layout.header:
+        chunk = data[start.ends[start.widths[0] - 1] :], name, start.line(0)
 
     def parse(chunk: tuple[bytes, str, int]) -> Result:
-        lines = Lines(*chunk)
-        if (
-            wrong := (lines.widths < (3 if digit or need_labels else 2)) | (lines.widths > 3)
-        ).any():
-            row = int(wrong.argmax())
-            raise lines.error(row, "the label is missing" if lines.widths[row] == 2 else _FORMS)
-        labels = None
-        if lines.widths.max() == 3:
-            labels = _labels(lines, 0, _DIGIT_LABELS) if digit else _labels(lines, 2, _WORD_LABELS)
-        return function(Trials(lines.column(digit), lines.column(digit + 1), labels, lines))
+        data, name, line = chunk
+        lines = Lines(data.replace(b"*", b" ") if layout.joined else data, name, line)
+        return function(_Parser(lines, layout, need).trials())
 
     return parallel_imap(parse, chain([chunk], chunks))
 
@@ -81,13 +98,72 @@ def first_conflict(pair_ids: Ints, labels: Ints) -> int | None:
     return int(suspects[1:][clash].min()) if clash.any() else None
 
 
-def _labels(lines: Lines, column: int, meanings: dict[str, int]) -> Ints:
-    words, rows = lines.column(column).numbered()
-    codes = words.lower().rows_in(Words.of([*meanings, ""]))
-    if codes.min() < 0:
-        row = int(codes[rows].argmin())
-        hint = "; is this line a header row?" if lines.line(row) == 1 else ""
-        if column == 2 and np.isfinite(words.floats()[rows[row]]):
-            hint = "; is this a score file?"
-        raise lines.error(row, f"{words[rows[row]]!r} is not a label: {_FORMS}{hint}")
-    return np.array([*meanings.values(), UNLABELLED], np.int8)[codes][rows]
+class _Parser:
+    """Takes the columns out of some lines, or says which line does not fit the layout."""
+
+    def __init__(self, lines: Lines, layout: Layout, need: Collection[str]) -> None:
+        self.lines, self.layout, self.need = lines, layout, need
+        # In Kaldi's lists a label may follow on any line.
+        self.roles = layout.roles + ("label",) * (layout.roles == ("enroll", "test"))
+
+    def trials(self) -> Trials:
+        self.check_widths()
+        labelled = "label" in self.roles[: self.lines.widths.max()]
+        labels = self.labels() if labelled else None
+        scores = self.scores() if "score" in self.need else None
+        return Trials(self.column("enroll"), self.column("test"), labels, scores, self.lines)
+
+    def column(self, role: str) -> Words:
+        if role in self.roles:
+            return self.lines.column(self.roles.index(role))
+        return Words.cut(b"", np.zeros(len(self.lines) + 1, np.int64))
+
+    def check_widths(self) -> None:
+        roles, widths = self.roles, self.lines.widths
+        fewest = 1 + max(
+            i for i, role in enumerate(roles) if role in ("enroll", "test", *self.need)
+        )
+        if "score" in self.need and "-" in roles[:fewest]:
+            fewest = len(roles)  # or an empty cell would put another number in the score's place
+        if widths.min() < fewest:
+            row = int((widths < fewest).argmax())
+            role = roles[widths[row]]
+            cause = f"the {role} is missing" if role in self.need else "there are too few columns"
+            raise self.error(row, cause + " (spaces or tabs separate them)" * int(widths[row] == 1))
+        if roles[-1] != "-" and widths.max() > len(roles):
+            raise self.error(int((widths > len(roles)).argmax()), "there are too many columns")
+
+    def labels(self) -> Ints:
+        meanings = DIGIT_LABELS if self.layout.digits else WORD_LABELS
+        words, rows = self.column("label").numbered()
+        codes = words.lower().rows_in(Words.of([*meanings, ""]))
+        if codes.min() < 0:
+            row = int(codes[rows].argmin())
+            word, examples = (
+                words[rows[row]],
+                "1 or 0" if self.layout.digits else "target or nontarget",
+            )
+            is_score = row == 0 and np.isfinite(words.floats()[rows[row]])
+            hint = "; is this a score file?" * bool(is_score)
+            raise self.error(row, f"{quoted(word)} is not a label such as {examples}{hint}")
+        return np.array([*map(_CODES.get, meanings.values()), UNLABELLED], np.int8)[codes][rows]
+
+    def scores(self) -> Floats:
+        words = self.column("score")
+        scores = words.floats()
+        if not (finite := np.isfinite(scores)).all():
+            row = int(finite.argmin())
+            try:
+                number(words[row].encode())
+            except InputError as error:
+                hint = "; is this a trial list? The trials come first, then the scores"
+                raise self.error(row, f"{error}{hint * (words[row] in WORD_LABELS)}") from None
+        return scores
+
+    def error(self, row: int, cause: str) -> InputError:
+        lettered = self.lines.line(row) == 1 and all(map(str.isalpha, self.lines.words(row)))
+        return self.lines.error(
+            row,
+            f"{cause}{'; is this line a header row?' * lettered} (the columns are taken as "
+            f"{self.layout}; {columns_option(self.need)} names others)",
+        )

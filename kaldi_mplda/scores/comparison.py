@@ -19,8 +19,11 @@ from kaldi_mplda.scores.intervals import (
 from kaldi_mplda.scores.metrics import (
     DEFAULT_COST,
     Cost,
+    DetectionCosts,
     ErrorCurve,
     Metrics,
+    OperatingPoint,
+    check_direction,
     check_flags,
     check_pairs,
     check_trials,
@@ -58,6 +61,8 @@ class Result:
     curve: ErrorCurve  # thinned for drawing
     intervals: dict[str, Interval]
     differences: dict[str, Interval]  # of this system's metric minus the first system's
+    detection_costs: list[DetectionCosts]  # one for each of the comparison's costs
+    operating_points: list[OperatingPoint]  # one for each false-alarm rate
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ class Comparison:
     """What `compare_systems` found. `overall.results[i]` belongs to the system `names[i]`."""
 
     names: list[str]
-    cost: Cost
+    costs: list[Cost]
     overall: Condition
     bands: list[Condition]  # those that hold trials, by rising SNR
     resampling: Resampling | None
@@ -102,7 +107,8 @@ def compare_systems(
     is_target: ArrayLike,
     pairs: ArrayLike | None = None,
     *,
-    cost: Cost = DEFAULT_COST,
+    cost: Cost | Sequence[Cost] = DEFAULT_COST,
+    false_alarm_rates: Sequence[float] = (),
     is_known: ArrayLike | None = None,
     test_snr: ArrayLike | None = None,
     snr_edges: Sequence[float] = DEFAULT_SNR_EDGES,
@@ -115,7 +121,8 @@ def compare_systems(
         systems: names and (n,) scores. From a generator, one system is in memory at a time.
         is_target: (n,) booleans.
         pairs: (n, 2) enrolment and test row numbers; needed with `test_snr` or `speakers`.
-        cost: the operating point of the DCF.
+        cost: the operating point of the DCF, or several; `metrics` and intervals use the first.
+        false_alarm_rates: shares such as 0.01, at which to give the threshold and the miss rate.
         is_known: (n,) marks SRE12's known non-targets.
         test_snr: (n_test,) in dB. An utterance with NaN counts overall but in no band.
         snr_edges: where the bands meet, rising.
@@ -132,24 +139,29 @@ def compare_systems(
         selections += _bands(np.asarray(test_snr, dtype=np.float64), rows[:, 1], snr_edges)
     resampling = resampling or Resampling()
     bootstrap = None if speakers is None else _Bootstrap.draw(speakers, rows, labels, resampling)
-    tallies = [_Tally(*selection, labels, known, cost, bootstrap) for selection in selections]
+    costs = [cost] if isinstance(cost, Cost) else list(cost)
+    if not costs:
+        raise InputError("cost must hold at least one operating point")
+    tallies = [_Tally(*selection, labels, known, bootstrap) for selection in selections]
+    n_nontargets = tallies[0].condition.n_nontargets
+    if low := [rate for rate in false_alarm_rates if 0 < rate * n_nontargets < 1]:
+        warn(f"{n_nontargets} non-targets are too few to measure a false-alarm rate of {low[0]:g}")
 
     names = []
     for name, scores in systems.items() if isinstance(systems, Mapping) else systems:
         with naming(name):
             values, _ = check_trials(scores, labels)
         for tally in tallies:
-            tally.add(values)
+            tally.add(values, costs, false_alarm_rates)
         del scores, values  # before the next system is read
         names.append(name)
-        if (eer := tallies[0].condition.results[-1].metrics.eer_percent) > 60:
-            warn(f"{name}: the EER is {eer:.0f}%; targets must score higher than non-targets")
+        check_direction(tallies[0].condition.results[-1].metrics.eer_percent, labels, f"{name}: ")
     if not names:
         raise InputError("there are no systems to evaluate")
     overall, *bands = (tally.condition for tally in tallies)
     if bootstrap is None:
-        return Comparison(names, cost, overall, bands, None, None)
-    return Comparison(names, cost, overall, bands, resampling, len(bootstrap.draws))
+        return Comparison(names, costs, overall, bands, None, None)
+    return Comparison(names, costs, overall, bands, resampling, len(bootstrap.draws))
 
 
 def check_snr_edges(edges: Sequence[float]) -> None:
@@ -210,10 +222,9 @@ class _Tally:
         trials: Bools | slice,
         labels: Bools,
         known: Bools | None,
-        cost: Cost,
         bootstrap: _Bootstrap | None,
     ) -> None:
-        self.trials, self.cost, self.bootstrap = trials, cost, bootstrap
+        self.trials, self.bootstrap = trials, bootstrap
         self.labels, self.known = labels[trials], None if known is None else known[trials]
         self.baseline: dict[str, Floats] = {}
         n_targets, *kinds = (int(mask.sum()) for mask in split_classes(self.labels, self.known))
@@ -225,19 +236,28 @@ class _Tally:
                 "which halves the cost of false alarms"
             )
 
-    def add(self, all_scores: Floats) -> None:
+    def add(self, all_scores: Floats, costs: list[Cost], rates: Sequence[float]) -> None:
         if not (self.condition.n_targets and self.condition.n_nontargets):
             return
         scores, bootstrap = all_scores[self.trials], self.bootstrap
-        metrics, curve = measure(scores, self.labels, self.cost, self.known)
+        metrics, curve = measure(
+            scores, self.labels, costs[0], self.known, more_costs=costs, false_alarm_rates=rates
+        )
         intervals, differences = {}, {}
         if bootstrap:
             speakers = bootstrap.enroll[self.trials], bootstrap.test[self.trials]
             classes = split_classes(self.labels, self.known)
-            samples = resample_metrics(scores, classes, speakers, bootstrap.draws, curve, self.cost)
+            samples = resample_metrics(scores, classes, speakers, bootstrap.draws, curve, costs[0])
             gaps = {name: samples[name] - values for name, values in self.baseline.items()}
             intervals = percentile_intervals(samples, bootstrap.confidence)
             differences = percentile_intervals(gaps, bootstrap.confidence)
             self.baseline = self.baseline or samples
-        result = Result(metrics, curve.thinned(_CURVE_POINTS), intervals, differences)
+        result = Result(
+            metrics,
+            curve.thinned(_CURVE_POINTS),
+            intervals,
+            differences,
+            list(map(curve.detection_costs, costs)),
+            list(map(curve.operating_point, rates)),
+        )
         self.condition.results.append(result)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, blocks
-from kaldi_mplda.errors import InputError
+from kaldi_mplda.errors import InputError, warn
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,26 @@ class Metrics:
     act_c_primary: float
     cllr: float
     min_cllr: float
+
+
+@dataclass(frozen=True)
+class DetectionCosts:
+    """The normalised DCF at one `Cost`: at the best threshold, and at the Bayes threshold."""
+
+    min_dcf: float
+    min_dcf_threshold: float
+    act_dcf: float
+    act_dcf_threshold: float
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """The lowest threshold that keeps false alarms within a rate. Rates are shares of 1."""
+
+    false_alarm_rate: float  # as asked for
+    threshold: float  # infinite if the highest score is a false alarm too many
+    miss_rate: float
+    actual_false_alarm_rate: float
 
 
 @dataclass(frozen=True)
@@ -147,6 +167,18 @@ class ErrorCurve:
         same = (self.p_miss == self.p_miss[best]) & (self.p_fa == self.p_fa[best])
         return float(self.thresholds[same][-1])
 
+    def detection_costs(self, cost: Cost) -> DetectionCosts:
+        """The curve must hold the cost's threshold."""
+        least, actual = (float(self.error_metrics(cost)[name]) for name in ("min_dcf", "act_dcf"))
+        return DetectionCosts(least, self.best_threshold(cost), actual, cost.threshold)
+
+    def operating_point(self, false_alarm_rate: float) -> OperatingPoint:
+        """The curve must have been measured for this rate."""
+        row = np.argmax(self.p_fa <= false_alarm_rate)
+        same = (self.p_miss == self.p_miss[row]) & (self.p_fa == self.p_fa[row])
+        found = self.thresholds[same][-1], self.p_miss[row], self.p_fa[row]
+        return OperatingPoint(false_alarm_rate, *map(float, found))
+
     def thinned(self, n_points: int) -> ErrorCurve:
         """At most about `n_points` of the points, evenly spread on logarithmic axes."""
         if len(self.thresholds) <= n_points:
@@ -173,7 +205,24 @@ def compute_metrics(
         cost: the operating point of the minimum and actual DCF.
         is_known: (n,) marks SRE12's known non-targets. Without it C_primary pools the non-targets.
     """
-    return measure(scores, is_target, cost, is_known)[0]
+    metrics = measure(scores, is_target, cost, is_known)[0]
+    check_direction(metrics.eer_percent, np.asarray(is_target, bool))
+    return metrics
+
+
+def operating_points(
+    scores: ArrayLike, is_target: ArrayLike, false_alarm_rates: Sequence[float]
+) -> list[OperatingPoint]:
+    """The threshold and the miss rate at each false-alarm rate.
+
+    Args:
+        scores: (n,) finite; higher means more likely a target.
+        is_target: (n,) booleans.
+        false_alarm_rates: the shares of non-targets that may be accepted, such as [0.01, 0.001].
+    """
+    metrics, curve = measure(scores, is_target, false_alarm_rates=false_alarm_rates)
+    check_direction(metrics.eer_percent, np.asarray(is_target, bool))
+    return [curve.operating_point(rate) for rate in false_alarm_rates]
 
 
 def measure(
@@ -181,8 +230,13 @@ def measure(
     is_target: ArrayLike,
     cost: Cost = DEFAULT_COST,
     is_known: ArrayLike | None = None,
+    *,
+    more_costs: Sequence[Cost] = (),
+    false_alarm_rates: Sequence[float] = (),
 ) -> tuple[Metrics, ErrorCurve]:
-    """As `compute_metrics`, together with the curve that they were read from."""
+    """As `compute_metrics`, together with the curve that they were read from. The curve also has
+    the points that `more_costs` and `false_alarm_rates` need."""
+    check_false_alarm_rates(false_alarm_rates)
     values, labels = check_trials(scores, is_target)
     classes = [
         values[mask].astype(np.float64, copy=False) for mask in split_classes(labels, is_known)
@@ -190,20 +244,38 @@ def measure(
     for members in classes:
         members.sort()
     corners = [_corners(classes[0], others) for others in classes[1:]]
-    thresholds = np.unique(np.concatenate([*corners, bayes_thresholds(cost), [np.inf]]))
+    points = [_threshold_at(classes, rate) for rate in false_alarm_rates]
+    points += [*bayes_thresholds(cost), *(other.threshold for other in more_costs), np.inf]
+    thresholds = np.unique(np.concatenate([*corners, points]))
     curve = ErrorCurve.from_counts(thresholds, [np.searchsorted(c, thresholds) for c in classes])
 
     target_bits = _total_bits(classes[0]) / len(classes[0])
     other_bits = sum(_total_bits(c, sign=-1) for c in classes[1:]) / (len(values) - len(classes[0]))
     metrics = Metrics(
         **{name: float(value) for name, value in curve.error_metrics(cost).items()},
-        eer_threshold=_eer_threshold(classes),
+        eer_threshold=_lowest_score(classes, lambda p_miss, p_fa: p_miss >= p_fa),
         min_dcf_threshold=curve.best_threshold(cost),
         act_dcf_threshold=cost.threshold,
         cllr=(target_bits + other_bits) / 2,
         min_cllr=curve.min_cllr(),
     )
     return metrics, curve
+
+
+def check_direction(eer_percent: float, is_target: Bools, source: str = "") -> None:
+    """Warn of an EER above 60%, or so far above 50% that chance does not explain it."""
+    n_rarer = min(np.count_nonzero(is_target), np.count_nonzero(~is_target))
+    if eer_percent > min(60, 50 + 150 / math.sqrt(n_rarer)):
+        warn(
+            f"{source}the EER is {eer_percent:.0f}%, so the scores run the wrong way, as distances "
+            "do, or the labels are swapped. Targets must score higher: negated, these scores "
+            f"have an EER of {100 - eer_percent:.2f}%"
+        )
+
+
+def check_false_alarm_rates(rates: Sequence[float]) -> None:
+    if wrong := [rate for rate in rates if not 0 <= rate < 1]:
+        raise InputError(f"a false-alarm rate is a share below 1, such as 0.01; not {wrong[0]:g}")
 
 
 def check_trials(scores: ArrayLike, is_target: ArrayLike) -> tuple[NDArray[Any], Bools]:
@@ -289,14 +361,20 @@ def _corners(targets: Floats, others: Floats) -> Floats:
     return np.concatenate([others[:1], targets[starts], others[following[following < len(others)]]])
 
 
-def _eer_threshold(classes: Sequence[Floats]) -> float:
-    """The lowest score at which misses are at least as likely as false alarms."""
+def _threshold_at(classes: Sequence[Floats], false_alarm_rate: float) -> float:
+    return _lowest_score(classes, lambda _, p_fa: p_fa <= false_alarm_rate)
+
+
+def _lowest_score(classes: Sequence[Floats], holds: Callable[[float, float], bool]) -> float:
+    """The lowest score from which on `holds(p_miss, p_fa)`. Each class is sorted."""
     targets, *kinds = classes
     n_others = sum(map(len, kinds))
 
     def reached(threshold: float) -> bool:
         false_alarms = n_others - sum(int(np.searchsorted(c, threshold)) for c in kinds)
-        return int(np.searchsorted(targets, threshold)) * n_others >= false_alarms * len(targets)
+        return holds(
+            int(np.searchsorted(targets, threshold)) / len(targets), false_alarms / n_others
+        )
 
     firsts = ((c, bisect.bisect_left(c, True, key=reached)) for c in classes)
     return min((float(c[i]) for c, i in firsts if i < len(c)), default=math.inf)

@@ -8,7 +8,7 @@ import orjson
 
 from kaldi_mplda.scores.comparison import Comparison, Condition, Result
 from kaldi_mplda.scores.intervals import Interval
-from kaldi_mplda.scores.metrics import Metrics
+from kaldi_mplda.scores.metrics import Cost, Metrics
 
 _COLUMNS = {  # field of Metrics: heading, format
     "eer_percent": ("EER%", ".2f"),
@@ -30,7 +30,7 @@ def format_table(comparison: Comparison) -> str:
     Args:
         comparison: from `compare_systems`.
     """
-    cost, resampling = comparison.cost, comparison.resampling
+    cost, resampling = comparison.costs[0], comparison.resampling
     lines = [
         f"DCF at P_target={cost.p_target:g}, C_miss={cost.c_miss:g}, C_fa={cost.c_fa:g}; "
         f"actDCF accepts scores from {cost.threshold:.4g} up."
@@ -48,6 +48,7 @@ def format_table(comparison: Comparison) -> str:
         ]
         if condition.results:
             lines += _metric_lines(comparison.names, condition.results)
+            lines += _point_lines(comparison, condition.results)
             if condition.results[0].intervals:
                 lines += _interval_lines(comparison.names, condition.results)
     return "\n".join(lines) + "\n"
@@ -57,13 +58,15 @@ def format_json(comparison: Comparison) -> str:
     """Everything in the table and more, unrounded. What is infinite or undefined is null."""
     resampling = comparison.resampling
     report = {
-        **asdict(comparison.cost),
+        **asdict(comparison.costs[0]),
         "resampling": resampling and {**asdict(resampling), "n_speakers": comparison.n_speakers},
         "systems": [
             {
                 "name": name,
-                **_entry(comparison.overall, system),
-                "bands": [_entry(condition, system) for condition in comparison.bands],
+                **_entry(comparison.overall, system, comparison.costs),
+                "bands": [
+                    _entry(condition, system, comparison.costs) for condition in comparison.bands
+                ],
             }
             for system, name in enumerate(comparison.names)
         ],
@@ -80,6 +83,22 @@ def _metric_lines(names: Sequence[str], results: Sequence[Result]) -> list[str]:
         values = asdict(result.metrics)
         rows.append([name, *(format(values[key], spec) for key, (_, spec) in _COLUMNS.items())])
     return _aligned(rows)
+
+
+def _point_lines(comparison: Comparison, results: Sequence[Result]) -> list[str]:
+    """A table by target prior if there are several, and one by false-alarm rate."""
+    priors = [["by prior", "P_target", "minDCF", "threshold", "actDCF"]]
+    rates = [["by false alarms", "at most FA%", "threshold", "miss%", "FA%"]]
+    for name, result in zip(comparison.names, results, strict=True):
+        for cost, found in zip(comparison.costs, result.detection_costs, strict=True):
+            values = cost.p_target, found.min_dcf, found.min_dcf_threshold, found.act_dcf
+            priors.append([name, *map(format, values, ("g", ".4f", ".4g", ".4f"))])
+        for point in result.operating_points:
+            asked, threshold, miss, actual = astuple(point)
+            values = 100 * asked, threshold, 100 * miss, 100 * actual
+            rates.append([name, *map(format, values, ("g", ".9g", ".2f", ".3g"))])
+    tables = [priors] * (len(comparison.costs) > 1) + [rates] * (len(rates) > 1)
+    return [line for rows in tables for line in ("", *_aligned(rows))]
 
 
 def _interval_lines(names: Sequence[str], results: Sequence[Result]) -> list[str]:
@@ -111,7 +130,7 @@ def _differences(result: Result, first: Result) -> dict[str, float]:
     return {key: ours[key] - theirs[key] for key in result.differences}
 
 
-def _entry(condition: Condition, system: int) -> dict[str, Any]:
+def _entry(condition: Condition, system: int, costs: Sequence[Cost]) -> dict[str, Any]:
     entry: dict[str, Any] = {}
     if condition.band:
         entry.update({f"snr_{key}": db for key, db in asdict(condition.band).items()})
@@ -120,6 +139,11 @@ def _entry(condition: Condition, system: int) -> dict[str, Any]:
         return entry | dict.fromkeys(metric.name for metric in fields(Metrics))
     result = condition.results[system]
     entry.update(asdict(result.metrics))
+    entry["detection_costs"] = [
+        asdict(cost) | asdict(found)
+        for cost, found in zip(costs, result.detection_costs, strict=True)
+    ]
+    entry["operating_points"] = list(map(asdict, result.operating_points))
     if result.intervals:
         entry["intervals"] = {key: astuple(interval) for key, interval in result.intervals.items()}
     if result.differences:

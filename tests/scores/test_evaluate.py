@@ -123,6 +123,49 @@ def test_files_as_people_save_them(evaluate, form):
     assert (status, json.loads(out)["systems"][0]["eer_percent"]) == (0, 25)
 
 
+def test_a_labelled_score_file_alone_gives_the_same_report(evaluate):
+    both = "a x 2 target\na y 1 nontarget\nb x 0 nontarget\nb y 1 target\n"
+    options = "--names=x --json=- --utt2spk=ark:table --false-alarm-rates=0.5"
+    expected = evaluate(f"{options} trials scores", table="x a\ny b\n")[:2]
+    assert (
+        evaluate(f"{options} both", both=both)[:2]
+        == expected
+        == evaluate(f"{options} both scores")[:2]
+    )
+    assert expected[0] == 0
+
+
+def test_several_priors_and_false_alarm_rates(evaluate, recipe):
+    files = "data/test/trials exp/mplda/scores"
+    _, table, _ = evaluate(f"--p-target=0.05,0.3 --false-alarm-rates=0.1,0.01 --json=out {files}")
+    (system,) = json.loads(Path("out").read_text())["systems"]
+    for prior, found in zip((0.05, 0.3), system["detection_costs"], strict=True):
+        (alone,) = json.loads(evaluate(f"--p-target={prior} --json=- {files}")[1])["systems"]
+        assert found == {"p_target": prior, "c_miss": 1, "c_fa": 1} | {
+            k: alone[k] for k in found if "dcf" in k
+        }
+        assert re.search(rf"scores +{prior} +{alone['min_dcf']:.4f} ", table)
+    assert system["min_dcf"] == system["detection_costs"][0]["min_dcf"]
+    for percent, point in zip((10, 1), system["operating_points"], strict=True):
+        assert point["actual_false_alarm_rate"] == point["false_alarm_rate"] == percent / 100
+        assert re.search(
+            rf" {percent} +{point['threshold']} +{100 * point['miss_rate']:.2f} ", table
+        )
+    assert "too few to measure" in evaluate(f"--false-alarm-rates=1e-5 {files}")[2]
+
+
+def test_distances_are_pointed_out(evaluate):
+    log = evaluate(scores="a x 0\na y 1\nb x 2\nb y 1\n")[2]
+    assert re.search("WARNING.* scores: .*wrong way, as distances.* EER of 25.00%", log)
+
+
+def test_running_out_of_memory_is_explained(evaluate, monkeypatch):
+    monkeypatch.setattr("kaldi_mplda.scores.comparison.measure", lambda *_, **__: np.empty(1 << 55))
+    assert re.search("ERROR.* out of memory while working on trials scores .*split", evaluate()[2])
+    monkeypatch.setattr(columns.Lines, "column", lambda *_: np.empty(1 << 55))
+    assert re.search(r"ERROR.* memory while reading trials \(Unable.*more memory", evaluate()[2])
+
+
 def test_sre12_labels(evaluate):
     trials = "a x known_target\na y known_nontarget\nb x unknown_nontarget\nb y unknown_nontarget\n"
     files = {"trials": trials, "scores": "a x 9\na y 9\nb x 0\nb y 0\n"}
@@ -160,19 +203,23 @@ MISTAKES = [
     ({"scores": "\n" + SCORES.replace("0", "-inf")}, "scores: line 4 .* not finite"),
     ({"scores": SCORES.replace("0", "0,5")}, "scores: line 3 .* decimal comma"),
     ({"scores": SCORES.replace("0", "1_0")}, "scores: line 3 .* not a number"),
-    ({"scores": "enrol test score\n" + SCORES}, "scores: line 1 .* header row"),
+    ({"scores": "who what how\n" + SCORES}, "scores: line 1 .* header row"),
     ({"scores": SCORES[:-3]}, "scores: line 4 .* score is missing"),
-    ({"scores": "2\n1\n"}, "scores: line 1 .* expected 'enrol test score'"),
-    ({"scores": "a,x,2\n"}, "scores: line 1 .* expected 'enrol test score'"),
-    ({"scores": "0.5 a x\n"}, "scores: line 1 .* score comes last"),
-    ({"scores": "a x 2 target\n"}, "scores: line 1 .* at most 3 columns"),
+    ({"scores": "2\n1\n"}, "scores: line 1 .* too few columns.* --score-columns"),
+    ({"scores": "a,x,2\n"}, "scores: line 1 .*spaces or tabs"),
+    ({"scores": "a x 2 3\n"}, "scores: line 1 .* too many columns.* --score-columns"),
+    ({"arguments": "scores"}, "scores: line 1 .* alone needs a score and a label"),
+    ({"arguments": "trials"}, "trials: line 1 .* alone needs a score and a label"),
+    ({"arguments": "--utt2spk=ark:x scores", "scores": "1.5 tgt\n0 imp"}, "has no keys"),
+    ({"arguments": "--false-alarm-rates=1 trials scores"}, "--false-alarm-rates: .* below 1"),
+    ({"arguments": "--p-target=0.1,x trials scores"}, "--p-target: 'x' is not a number"),
     ({"scores": TRIALS}, "scores: line 1 .* is this a trial list"),
     ({"scores": SCORES.encode("utf-16")}, "scores: .*UTF-16"),
     ({"scores": b"\x1f\x8b\x08"}, "scores: .*gunzip"),
     ({"scores": b"a \xe9 1\n"}, "scores: .*not UTF-8"),
     ({"trials": ""}, "trials: there are no trials"),
     ({"trials": "a x\n"}, "trials: line 1 .* label is missing"),
-    ({"trials": "enrol test label\n" + TRIALS}, "trials: line 1 .* header row"),
+    ({"trials": "who what how\n" + TRIALS}, "trials: line 1 .* header row"),
     ({"trials": TRIALS + "a x nontarget\n"}, "trials: trial 'a x' has conflicting labels"),
     ({"trials": "a x target\n"}, "trials: none of the 1 trials is a non-target"),
     ({"arguments": "scores trials"}, "scores: line 1 .* is this a score file"),
@@ -201,7 +248,7 @@ MISTAKES = [
 def test_a_mistake_gives_one_error_and_no_output(evaluate, tmp_path, case, message):
     status, out, err = evaluate(**case)
     assert (status, out) == (255, "")
-    assert re.fullmatch(f"ERROR .*{message}.*\n", err)
+    assert re.fullmatch(f"(LOG .*\n)*ERROR .*{message}.*\n", err)
     assert {path.name for path in tmp_path.iterdir()} <= {"trials", "scores", "table"}
 
 

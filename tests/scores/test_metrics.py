@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from scipy.optimize import isotonic_regression
 
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.scores.metrics import Cost, compute_metrics, measure
+from kaldi_mplda.scores.metrics import Cost, compute_metrics, measure, operating_points
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*run the wrong way")
 
 tied_scores = st.lists(st.integers(-8, 8), min_size=1, max_size=25)
 
@@ -149,3 +151,20 @@ def test_bad_arrays(scores, labels, message):
 def test_bad_costs(settings):
     with pytest.raises(InputError, match="must"):
         Cost(*settings)
+
+
+@given(st.integers(0, 999), st.sampled_from([0, 0.01, 0.1, 0.3, 0.29, 0.99]), st.integers(0, 2))
+def test_operating_points_against_trying_every_threshold(seed, rate, decimals):
+    is_target = np.arange(130) < 30
+    scores = np.random.default_rng(seed).normal(1.5 * is_target).round(decimals)
+    allowed = [t for t in [*scores, np.inf] if np.mean(scores[~is_target] >= t) <= rate]
+    (point,) = operating_points(scores, is_target, [rate])
+    assert point.threshold == min(allowed)
+    assert point.miss_rate == np.mean(scores[is_target] < point.threshold)
+    assert point.actual_false_alarm_rate == np.mean(scores[~is_target] >= point.threshold)
+
+
+def test_a_weak_distance_is_noticed_among_many_trials():
+    is_target = np.arange(20_000) % 2 == 0
+    with pytest.warns(UserWarning, match="the EER is 5.%, so the scores run the wrong way"):
+        compute_metrics(np.random.default_rng(0).normal(-0.2 * is_target), is_target)

@@ -8,7 +8,7 @@ from kaldi_mplda.errors import InputError
 from kaldi_mplda.scores import plots
 from kaldi_mplda.scores.comparison import compare_systems
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*must score higher")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*run the wrong way")
 
 
 def comparison_of(names):
