@@ -5,8 +5,10 @@ BLAS runs on one thread meanwhile: its own workers spin while they wait, which r
 several jobs share, and they cannot help with the element-wise half of our work.
 """
 
+import ctypes
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -79,6 +81,15 @@ def num_threads(count: int) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc starts out handing arrays of a block's size back to the kernel, and faulting them in
+    again doubles our time. Ask for the limits that it would grow to by itself: see mallopt(3)."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
+        mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD
 
 
 @cache

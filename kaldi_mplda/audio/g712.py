@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.audio.filters import Filter
 from kaldi_mplda.audio.resample import Resampler
-from kaldi_mplda.audio.samples import PIECE, as_samples, check_rate, keep_freed_memory
-from kaldi_mplda.parallel import serial_blas
+from kaldi_mplda.audio.samples import PIECE, as_samples, check_rate
+from kaldi_mplda.parallel import keep_freed_memory, serial_blas
 
 RATE = 8000
 FRAME = 80  # samples: 10 ms

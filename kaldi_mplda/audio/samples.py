@@ -3,10 +3,7 @@
 Levels are in dBov, where a mean square of 1 is 0 dB.
 """
 
-import ctypes
 import math
-import sys
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -68,15 +65,6 @@ def check_rate(rate: float) -> int:
             f"the sample rate is {rate}, but must be a whole {MIN_RATE} to {MAX_RATE} Hz"
         )
     return int(rate)
-
-
-@cache
-def keep_freed_memory() -> None:
-    """glibc starts out handing arrays of a piece's size back to the kernel, and faulting them in
-    again doubles our time. Ask for the limits that it would grow to by itself: see mallopt(3)."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
-        mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD
 
 
 def peak(samples: Floats) -> float:

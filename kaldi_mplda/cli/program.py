@@ -19,7 +19,7 @@ from kaldi_mplda.kaldi import options as kaldi_options
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.overwrites import Ledger, protecting_inputs
 from kaldi_mplda.kaldi.streams import files_read, files_written
-from kaldi_mplda.parallel import num_threads
+from kaldi_mplda.parallel import keep_freed_memory, num_threads
 from kaldi_mplda.signals import kill_children, stop_command_on_signals
 
 log = logging.getLogger("kaldi_mplda")
@@ -56,7 +56,10 @@ class Program:
     def main(self) -> NoReturn:
         """Run as a process."""
         os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+        # Arrow's own allocator reserves a gigabyte, which counts under `ulimit -v` and in SGE.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         gc.set_threshold(200_000)  # tables are millions of objects, none of them in a cycle
+        keep_freed_memory()
         stop_command_on_signals()
         status = self.run(sys.argv[1:])
         with suppress(OSError):

@@ -13,7 +13,6 @@ from kaldi_mplda.kaldi.words import Words
 from kaldi_mplda.limits import MAX_KEY_BYTES
 
 CHUNK_BYTES = 1 << 20
-_CHUNK_BYTES_PER_KEY = 32
 _LONGEST_LINE = 16 * MAX_KEY_BYTES
 _SPACE, _TAB, _LINE_FEED, _RETURN = b" \t\n\r"
 
@@ -80,21 +79,20 @@ def plain_lines(data: bytes) -> Lines | None:
     return None if too_long.any() else lines
 
 
-def read_chunks(rxfilename: str, n_keys: int = 0) -> Iterator[tuple[bytes, str, int]]:
-    """Read a stream once, in pieces that any thread can make into `Lines`. If their words are to
-    be looked up among `n_keys`, the pieces are large enough to be worth hashing those keys."""
+def read_chunks(rxfilename: str) -> Iterator[tuple[bytes, str, int]]:
+    """Read a stream once, in pieces that any thread can make into `Lines`."""
     name, line = display_name(rxfilename), 1
     with open_input(rxfilename) as stream, naming(name):
-        for chunk in _whole_lines(stream, max(CHUNK_BYTES, _CHUNK_BYTES_PER_KEY * n_keys)):
+        for chunk in _whole_lines(stream):
             if not chunk.isspace():
                 yield chunk, name, line
             codes = np.frombuffer(chunk, np.uint8)
             line += int(np.count_nonzero(codes == _LINE_FEED) or np.count_nonzero(codes == _RETURN))
 
 
-def _whole_lines(stream: IO[bytes], size: int) -> Iterator[bytes]:
+def _whole_lines(stream: IO[bytes]) -> Iterator[bytes]:
     pending = bytes(without_mark(stream.read(3)))
-    while data := stream.read(size):
+    while data := stream.read(CHUNK_BYTES):
         end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
         if end:
             yield pending + memoryview(data)[:end]

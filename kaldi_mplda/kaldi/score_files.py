@@ -80,8 +80,7 @@ class TrialList:
         labels = np.full(len(table), UNLABELLED, np.int8)
         position = n_unused = 0
         sample: list[str] = []
-        n_keys = sum(map(len, self._keys))
-        parts = map_trials(self._identify, os.fspath(rxfilename), ["score"], columns, n_keys)
+        parts = map_trials(self._identify, os.fspath(rxfilename), ["score"], columns)
         for part, identities in parts:
             if not part.test[0]:
                 return self._in_order(name, [part, *(later for later, _ in parts)])

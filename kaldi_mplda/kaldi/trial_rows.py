@@ -103,9 +103,9 @@ class TrialRows:
             return trials, Batch(self._sides, *rows, trials.labels)
 
         pending: list[Batch] = []
-        complaint, n_keys = "", len(enroll) + len(test)
+        complaint, n_joined = "", 0
         for trials, part in map_trials(
-            look_up, self._rxfilename, ["label"] * need_labels, self._columns, n_keys
+            look_up, self._rxfilename, ["label"] * need_labels, self._columns
         ):
             self.n_read += len(part)
             if not (found := (part.enroll >= 0) & (part.test >= 0)).all():
@@ -116,7 +116,8 @@ class TrialRows:
             pending.append(part)
             if self.n_missing and not self._skip:
                 pending.clear()
-            elif sum(map(len, pending)) >= size:
+            elif self.n_read - self.n_missing - n_joined >= size:
+                n_joined = self.n_read - self.n_missing
                 yield self._join(pending)
         if self.n_missing:
             problem = (

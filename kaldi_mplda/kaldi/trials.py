@@ -62,13 +62,12 @@ def map_trials(
     rxfilename: str,
     need: Collection[str],
     columns: str | None = None,
-    n_keys: int = 0,
 ) -> Iterator[Result]:
     """Yield `function` of each block of a trial list or score file, from several threads.
 
-    `need` and `columns` are as in `choose_layout`, and `n_keys` as in `read_chunks`.
+    `need` and `columns` are as in `choose_layout`.
     """
-    name, chunks = display_name(rxfilename), read_chunks(rxfilename, n_keys)
+    name, chunks = display_name(rxfilename), read_chunks(rxfilename)
     if (chunk := next(chunks, None)) is None:
         raise InputError(f"{name}: there are no {'scores' if 'score' in need else 'trials'}")
     data, _, first_line = chunk

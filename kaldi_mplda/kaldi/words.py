@@ -8,6 +8,8 @@ Arrays go in and out as buffers, because Arrow's own converters import pandas if
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from kaldi_mplda.arrays import Floats, Ints
+from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.text import number
+
+_FEW_WORDS = 1 << 13
+_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # masks
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,11 @@ class Words:
 
     @classmethod
     def of(cls, words: Iterable[str], end: str = "") -> "Words":
-        """These words, which hold no tab, each followed by `end`."""
-        data = f"{end}\t".join([*words, ""]).encode()
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\t"))
-        return cls.spans(data, np.append(0, ends + 1)[:-1], ends)
+        """These words, which hold no white space, each followed by the space or line feed `end`."""
+        gap = end or " "
+        data = gap.join(chain(words, [""])).encode()
+        edges = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord(gap)) + 1)
+        return cls.cut(data, edges) if end else cls.spans(data, edges[:-1], edges[1:] - 1)
 
     @classmethod
     def spans(cls, data: Any, starts: Ints, ends: Ints) -> "Words":
@@ -66,16 +72,24 @@ class Words:
         return Words(pc.ascii_lower(self.array))
 
     def rows_in(self, table: "Words") -> Ints:
-        """The row of each word in `table`, or -1. Every call hashes the whole table,
-        unless the two are the same. The words of the table must be distinct."""
+        """The row of each word in `table`, whose words are distinct, or -1."""
         if self.array.equals(table.array):
             return np.arange(len(self), dtype=np.int32)
-        rows = pc.index_in(self.array, table.array)
-        return _to_numpy(pc.fill_null(rows, _to_arrow(np.array([-1], np.int32))[0]), np.int32)
+        if len(table) > _FEW_WORDS and (index := table._index):
+            longest, known, known_rows = index
+            hashes = self._hashes(longest)
+            order, rows = np.argsort(hashes), np.empty(len(self), np.int32)
+            rows[order] = known_rows[np.searchsorted(known[:-1], hashes[order])]
+            same = pc.equal(self.array, table.take(rows).array).cast(pa.int8())
+            return np.where(_to_numpy(same, np.bool_), rows, np.int32(-1))
+        found = pc.index_in(self.array, table.array)
+        if found.null_count:
+            found = pc.fill_null(found, _to_arrow(np.array([-1], np.int32))[0])
+        return _to_numpy(found, np.int32)
 
     def are_distinct(self) -> bool:
         is_sorted = pc.all(pc.less(self.array[:-1], self.array[1:])).as_py()
-        return is_sorted or len(pc.unique(self.array)) == len(self)
+        return bool(is_sorted or self._index) or len(pc.unique(self.array)) == len(self)
 
     def numbered(self) -> tuple["Words", Ints]:
         """The distinct words in order of appearance, and the row of each word among them."""
@@ -90,12 +104,50 @@ class Words:
             with np.errstate(over="ignore"):
                 return np.array([_number_or_nan(word) for word in self], dtype)
 
+    @cached_property
+    def _index(self) -> tuple[int, Ints, Ints] | None:
+        """The longest word's size, the sorted hashes, and their rows. None if two hashes are equal.
+
+        Arrow keeps no hash table between calls, and building a large one for every block of a
+        list would take most of its time.
+        """
+        longest = int(np.diff(self._buffers()[0]).max(initial=0))
+        hashes = self._hashes(longest)
+        rows = np.argsort(hashes).astype(np.int32)
+        hashes = hashes[rows]
+        return None if (hashes[1:] == hashes[:-1]).any() else (longest, hashes, rows)
+
+    def _hashes(self, n_bytes: int) -> Ints:
+        """A 64-bit hash of the first `n_bytes` of each word, taken eight bytes at a time."""
+        edges, data = self._buffers()
+        hashes = np.zeros(len(self), np.uint64)
+        for rows in blocks(len(self), 1 << 14):
+            bounds, total = edges[rows.start : rows.stop + 1], hashes[rows]
+            padded = bytes(data[bounds[0] : bounds[-1]]) + bytes(n_bytes + 8)
+            eights = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+            starts, sizes = bounds[:-1] - bounds[0], np.diff(bounds)
+            for done in range(0, n_bytes, 8):
+                total ^= eights[done:][starts] & _FIRST_BYTES.take(sizes - done, mode="clip")
+                total *= np.uint64(0x9E3779B97F4A7C15)
+                total ^= total >> np.uint64(32)
+        return hashes
+
+    def _buffers(self) -> tuple[Ints, memoryview]:
+        """The n + 1 edges of the words, and their bytes."""
+        _, edges, data = self.array.buffers()
+        return np.frombuffer(edges, np.int64, len(self) + 1), memoryview(data or b"")
+
 
 def interleaved(*columns: Words) -> memoryview:
     """The bytes of the first word of every column, then of the second, and so on."""
-    order = np.arange(len(columns) * len(columns[0])).reshape(len(columns), -1).T.ravel()
-    _, edges, data = Words.concatenate(columns).take(order).array.buffers()
-    return memoryview(data)[: np.frombuffer(edges, np.int64)[len(order)]]
+    order = _by_turns(len(columns), len(columns[0]))
+    edges, data = Words.concatenate(columns).take(order)._buffers()
+    return data[: edges[-1]]
+
+
+@lru_cache(maxsize=1)
+def _by_turns(n_columns: int, n_rows: int) -> Ints:
+    return np.arange(n_columns * n_rows).reshape(n_columns, n_rows).T.ravel()
 
 
 def _to_arrow(values: Ints) -> Any:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kaldi_mplda import InputError
-from kaldi_mplda.kaldi import trial_rows
+from kaldi_mplda.kaldi import trial_rows, words
 from kaldi_mplda.kaldi.columns import Lines
 from kaldi_mplda.kaldi.trial_rows import Batch, Keys, TrialRows
 
@@ -21,8 +21,22 @@ def test_lines_are_split_as_python_splits_them(pieces):
     lines = Lines(data)
     assert [lines.line(row) for row in range(len(lines))] == list(expected)
     for index in range(3):
-        words = [b"".join(line[index : index + 1]).decode() for line in expected.values()]
-        assert list(lines.column(index)) == words
+        column = [b"".join(line[index : index + 1]).decode() for line in expected.values()]
+        assert list(lines.column(index)) == column
+
+
+KEYS = st.lists(st.text("ab\0é", min_size=1, max_size=20), unique=True, min_size=1)
+
+
+@given(table=KEYS, others=KEYS, few=st.sampled_from([0, 100]), colliding=st.booleans())
+def test_words_are_found_as_in_a_dictionary(monkeypatch, table, others, few, colliding):
+    monkeypatch.setattr(words, "_FEW_WORDS", few)
+    table += [table[0] + "\0" * 21, table[0] + "\0" * 22] * colliding
+    asked = [*others, *table[::-1], table[0] + "x" * 30]
+    rows = words.Words.of(asked).rows_in(words.Words.of(table))
+    assert rows.tolist() == [table.index(key) if key in table else -1 for key in asked]
+    assert words.Words.of(table).are_distinct()
+    assert not words.Words.of([*table, table[0]]).are_distinct()
 
 
 @given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=1))
