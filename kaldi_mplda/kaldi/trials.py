@@ -80,6 +80,8 @@ def map_trials(
     def parse(chunk: tuple[bytes, str, int]) -> Result:
         data, name, line = chunk
         lines = Lines(data.replace(b"*", b" ") if layout.joined else data, name, line)
+        if not lines:
+            raise InputError(f"{name}: line {line}: there are no keys around the '*'")
         return function(_Parser(lines, layout, need).trials())
 
     return parallel_imap(parse, chain([chunk], chunks))
@@ -160,9 +162,12 @@ class _Parser:
         return scores
 
     def error(self, row: int, cause: str) -> InputError:
-        lettered = self.lines.line(row) == 1 and all(map(str.isalpha, self.lines.words(row)))
-        return self.lines.error(
-            row,
-            f"{cause}{'; is this line a header row?' * lettered} (the columns are taken as "
-            f"{self.layout}; {columns_option(self.need)} names others)",
-        )
+        words, layout = self.lines.words(row), self.layout
+        if words[0][0] == words[0][-1] == '"':
+            cause += "; save the file without quotation marks"
+        elif layout.header and len(words) != len(layout.roles):
+            cause += "; is a cell empty, or does one hold a space?"
+        elif self.lines.line(row) == 1 and all(map(str.isalpha, words)):
+            cause += "; is this line a title, or a header row with names that are not known?"
+        option = columns_option(self.need)
+        return self.lines.error(row, f"{cause} (the columns are taken as {layout}; see {option})")

@@ -167,6 +167,9 @@ def test_a_trial_that_looks_like_a_header_is_kept(text):
     [
         (f"\n{NIST}\ttargettype\n\na\tb\ttarget\nc\td\tmaybe\n", "line 5 .*'maybe' is not a label"),
         (f"{NIST}\na\tb\n", "line 1 .* names no label column"),
+        (f"{NIST}\tlabel\n\tb\ttarget\n", "line 2 .* is a cell empty"),
+        ('"a" "b" "target"', "line 1 .* without quotation marks"),
+        ("a*b 1\nc*d 0\n*", "line 3: there are no keys"),
         ("a b 1\nc d target\n", "line 2 .* not a label such as 1 or 0"),
         ("a b 1\nc d 0\n1 e f\n", "line 3 .* taken as enroll,test,label"),
     ],
