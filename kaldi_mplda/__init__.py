@@ -6,25 +6,45 @@ from typing import TYPE_CHECKING, Any
 from kaldi_mplda.errors import DataWarning, InputError
 
 if TYPE_CHECKING:
+    from kaldi_mplda.enrollment import Enrollment
     from kaldi_mplda.estimator import MixturePlda
-    from kaldi_mplda.kaldi.calibration_file import load_calibration, save_calibration
+    from kaldi_mplda.kaldi.calibration_file import (
+        load_calibration,
+        load_fusion,
+        save_calibration,
+        save_fusion,
+    )
     from kaldi_mplda.parallel import num_threads
+    from kaldi_mplda.scores.calibration import Quality
+    from kaldi_mplda.scores.fusion import Fusion, fit_fusion
     from kaldi_mplda.utterances import Utterances
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DataWarning",
+    "Enrollment",
+    "Fusion",
     "InputError",
     "MixturePlda",
+    "Quality",
     "Utterances",
+    "fit_fusion",
     "load_calibration",
+    "load_fusion",
     "num_threads",
     "save_calibration",
+    "save_fusion",
 ]
 
 # These load on first use, so that a command can set its thread limits before NumPy starts.
 _HOMES = {
+    "Enrollment": "enrollment",
+    "Fusion": "scores.fusion",
     "MixturePlda": "estimator",
+    "Quality": "scores.calibration",
+    "fit_fusion": "scores.fusion",
+    "load_fusion": "kaldi.calibration_file",
+    "save_fusion": "kaldi.calibration_file",
     "Utterances": "utterances",
     "load_calibration": "kaldi.calibration_file",
     "num_threads": "parallel",

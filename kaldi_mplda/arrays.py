@@ -9,6 +9,8 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
+_MOST_BYTES_READ = 1 << 28
+
 
 def blocks(count: int, size: int) -> list[slice]:
     """Cut `count` rows into consecutive slices of at most `size`."""
@@ -26,9 +28,18 @@ def group_rows(labels: Ints) -> list[tuple[int, Ints]]:
     return list(zip(present.tolist(), np.split(order, np.cumsum(sizes[present])[:-1]), strict=True))
 
 
+def group_sums(values: Floats, labels: Ints) -> Floats:
+    """The sum of the rows of each label. Labels run from 0, with none left out."""
+    sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
+    sums, starts = np.empty((len(sizes), *values.shape[1:]), values.dtype), run_starts(sizes)
+    for size, groups in group_rows(sizes):  # several times quicker than `np.add.reduceat`
+        sums[groups] = values[order[starts[groups, None] + np.arange(size)]].sum(axis=1)
+    return sums
+
+
 def group_means(values: Floats, labels: Ints) -> Floats:
-    """The mean row of each label that occurs, in double precision."""
-    return np.array([values[rows].mean(axis=0, dtype=float) for _, rows in group_rows(labels)])
+    """The mean row of each label, in double precision."""
+    return group_sums(values, labels) / np.bincount(labels)[:, None]
 
 
 def scattered(numbers: Ints) -> Ints:
@@ -56,6 +67,13 @@ def shuffle_keys(vectors: Floats) -> Floats:
 def is_every_row(rows: Ints, count: int) -> bool:
     """Whether taking these rows would only copy an array."""
     return len(rows) == count and bool((rows == np.arange(count)).all())
+
+
+def take_rows(values: Any, rows: Ints | slice) -> Any:
+    """`values[rows]`, except that many rows of vectors that are on disk stay there."""
+    if hasattr(values, "subset") and (some := values.subset(rows)).nbytes > _MOST_BYTES_READ:
+        return some
+    return values[rows]
 
 
 def thinned(values: Floats, most: int) -> Floats:

@@ -1,7 +1,7 @@
 """`MixturePlda`: the one front to training and scoring, for Python callers and the commands."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from inspect import cleandoc, signature
 from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
@@ -9,10 +9,12 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kaldi_mplda.arrays import Floats
+from kaldi_mplda.arrays import Floats, Ints
+from kaldi_mplda.enrollment import Enrollment
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.inference.binding import BoundCalibration
-from kaldi_mplda.inference.enrollment import Enrollment
+from kaldi_mplda.inference.clustering import diarize
+from kaldi_mplda.inference.discovery import cluster
 from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.kaldi.model_file import model_bytes, read_model
 from kaldi_mplda.kaldi.streams import open_output
@@ -22,7 +24,8 @@ from kaldi_mplda.model.summary import summary
 from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.scores.metrics import check_flags
 from kaldi_mplda.settings import SCORING, TRAINING, ScoringSettings, TrainingSettings
-from kaldi_mplda.training.adaptation import Scales, adapt
+from kaldi_mplda.training.adaptation import adapt
+from kaldi_mplda.training.kaldi_update import Scales, kaldi_update
 from kaldi_mplda.training.train import train
 from kaldi_mplda.utterances import (
     Speakers,
@@ -51,11 +54,16 @@ _PARAMETERS = {name: setting.help + "." for name, setting in (SCORING | TRAINING
     "mean": "(D,) centre on this in-domain mean in place of the stored one.",
     "cohort": "(n_cohort, D) raw vectors, or `Utterances`, for adaptive score normalisation.",
     "cohort_snr": "(n_cohort,) in dB.",
+    "cohort_speakers": "(n_cohort,) labels. Each speaker's mean then stands in the cohort.",
     "calibration": "From `calibrate` or `load_calibration`.",
-    "target_energy": "Share of the recording's variance that its PCA keeps; 1 skips the PCA.",
-    "within_covar_scale": "Share of the excess variance that goes within speakers.",
-    "between_covar_scale": "Share of the excess variance that goes between speakers.",
-    "mean_diff_scale": "How much the mean's shift adds to the variance.",
+    "target_energy": "Share of the recording's variance that its PCA keeps; 1 skips the PCA. "
+    "Unset, it is 0.5, or 1 for calibrated scores and the cosine.",
+    "threshold": "Merge clusters while their mean score is at least this. Unset, the data choose.",
+    "recording": "The vectors are one recording's segments, scored as by `score_recording`.",
+    "num_speakers": "Merge until there are this many, in place of a threshold.",
+    "within_covar_scale": "Share of the excess variance that goes within speakers (Kaldi's: 0.3).",
+    "between_covar_scale": "Share of the excess variance that goes between speakers (0.7).",
+    "mean_diff_scale": "How much the mean's shift adds to the variance (1).",
 }
 
 
@@ -67,9 +75,18 @@ def _documented(function: Documented) -> Documented:
     return function
 
 
-def _parameter(path: str, doc: str) -> Any:
+def _parameter(path: str, doc: str, without_snr: float | None = None) -> Any:
     """A trained array. It is a copy, since scoring keeps results that derive from the original."""
-    return property(lambda model: attrgetter(path)(model.backend).copy(), doc=doc)
+
+    def get(model: "MixturePlda") -> Floats:
+        array = attrgetter(path)(model.backend)
+        return (
+            array.copy()
+            if without_snr is None or model.backend.uses_snr
+            else 0 * array + without_snr
+        )
+
+    return property(get, doc=doc)
 
 
 class _NotTrained(InputError, AttributeError):
@@ -93,6 +110,11 @@ class MixturePlda(TrainingSettings):
         model = cls(**backend.settings.given())
         vars(model)["_backend"] = backend
         return model
+
+    @classmethod
+    def cosine(cls) -> "MixturePlda":
+        """The plain cosine, from -1 to 1, as a model that needs no training."""
+        return cls.from_backend(Backend.cosine())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "MixturePlda":
@@ -155,6 +177,7 @@ class MixturePlda(TrainingSettings):
         test_snr: ArrayLike | None = None,
         *,
         enroll_speakers: ArrayLike | None = None,
+        raw_scores: bool = ScoringSettings.raw_scores,
         top_n: int | None = None,
         missing_snr: str = ScoringSettings.missing_snr,
         mean: ArrayLike | None = None,
@@ -163,7 +186,8 @@ class MixturePlda(TrainingSettings):
         simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
         cohort: Vectors | None = None,
         cohort_snr: ArrayLike | None = None,
-        cohort_top: int = ScoringSettings.cohort_top,
+        cohort_speakers: ArrayLike | None = None,
+        cohort_top: int | None = None,
         cohort_size: int = ScoringSettings.cohort_size,
         cohort_weight: float | None = None,
         calibration: BoundCalibration | None = None,
@@ -183,6 +207,7 @@ class MixturePlda(TrainingSettings):
         test_snr: ArrayLike | None = None,
         *,
         enroll_speakers: ArrayLike | None = None,
+        raw_scores: bool = ScoringSettings.raw_scores,
         top_n: int | None = None,
         missing_snr: str = ScoringSettings.missing_snr,
         mean: ArrayLike | None = None,
@@ -191,7 +216,8 @@ class MixturePlda(TrainingSettings):
         simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
         cohort: Vectors | None = None,
         cohort_snr: ArrayLike | None = None,
-        cohort_top: int = ScoringSettings.cohort_top,
+        cohort_speakers: ArrayLike | None = None,
+        cohort_top: int | None = None,
         cohort_size: int = ScoringSettings.cohort_size,
         cohort_weight: float | None = None,
         calibration: BoundCalibration | None = None,
@@ -205,10 +231,11 @@ class MixturePlda(TrainingSettings):
     @serial_blas()
     def enroll(
         self,
-        vectors: Vectors,
+        vectors: Vectors | None = None,
         snr: ArrayLike | None = None,
         *,
         enroll_speakers: ArrayLike | None = None,
+        raw_scores: bool = ScoringSettings.raw_scores,
         top_n: int | None = None,
         missing_snr: str = ScoringSettings.missing_snr,
         mean: ArrayLike | None = None,
@@ -217,14 +244,22 @@ class MixturePlda(TrainingSettings):
         simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
         cohort: Vectors | None = None,
         cohort_snr: ArrayLike | None = None,
-        cohort_top: int = ScoringSettings.cohort_top,
+        cohort_speakers: ArrayLike | None = None,
+        cohort_top: int | None = None,
         cohort_size: int = ScoringSettings.cohort_size,
         cohort_weight: float | None = None,
         calibration: BoundCalibration | None = None,
     ) -> Enrollment:
-        """Prepare enrolled models once. The result's `score` then takes test vectors."""
+        """Make a gallery, of these vectors or empty, which then scores and identifies tests.
+
+        Without `enroll_speakers`, each row is a speaker, and its number is its label.
+        """
+        scorer = self._scorer(locals())
+        if vectors is None:
+            return Enrollment(scorer, None)
         speakers = Speakers.of(as_utterances(vectors, snr), enroll_speakers)
-        return Enrollment(self._scorer(locals()), speakers)
+        labels = np.arange(len(speakers)) if enroll_speakers is None else np.unique(enroll_speakers)
+        return Enrollment(scorer, (speakers, labels))
 
     @_documented
     @serial_blas()
@@ -233,7 +268,8 @@ class MixturePlda(TrainingSettings):
         vectors: Vectors,
         snr: ArrayLike | None = None,
         *,
-        target_energy: float = 0.5,
+        target_energy: float | None = None,
+        raw_scores: bool = ScoringSettings.raw_scores,
         top_n: int | None = None,
         missing_snr: str = ScoringSettings.missing_snr,
         mean: ArrayLike | None = None,
@@ -241,7 +277,7 @@ class MixturePlda(TrainingSettings):
         normalize_length: bool = ScoringSettings.normalize_length,
         simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
     ) -> Floats:
-        """Score every pair of one recording's segments, after a PCA of their own: (n, n)."""
+        """Score every pair of one recording's segments: (n, n), in single precision."""
         scorer = self._scorer(locals())
         return scorer.recording(
             scorer.check(as_utterances(vectors, snr), "segments"), target_energy
@@ -260,6 +296,7 @@ class MixturePlda(TrainingSettings):
         *,
         p_target: float = 0.5,
         enroll_speakers: ArrayLike | None = None,
+        raw_scores: bool = ScoringSettings.raw_scores,
         top_n: int | None = None,
         missing_snr: str = ScoringSettings.missing_snr,
         mean: ArrayLike | None = None,
@@ -268,7 +305,8 @@ class MixturePlda(TrainingSettings):
         simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
         cohort: Vectors | None = None,
         cohort_snr: ArrayLike | None = None,
-        cohort_top: int = ScoringSettings.cohort_top,
+        cohort_speakers: ArrayLike | None = None,
+        cohort_top: int | None = None,
         cohort_size: int = ScoringSettings.cohort_size,
         cohort_weight: float | None = None,
     ) -> BoundCalibration:
@@ -276,7 +314,8 @@ class MixturePlda(TrainingSettings):
         speakers, tests = _sides(enroll, test, enroll_snr, test_snr, enroll_speakers)
         rows = as_pairs(pairs, len(speakers), len(tests))
         labels = check_flags(is_target, "is_target", len(rows))
-        return self._scorer(locals()).calibrate(speakers, tests, rows, labels, p_target)
+        scorer = Scorer(self.backend, ScoringSettings.among(locals()), with_floor=False)
+        return scorer.calibrate(speakers, tests, rows, labels, p_target)
 
     @_documented
     @serial_blas()
@@ -285,29 +324,72 @@ class MixturePlda(TrainingSettings):
         vectors: Vectors,
         snr: ArrayLike | None = None,
         *,
-        within_covar_scale: float = Scales.within_covar,
-        between_covar_scale: float = Scales.between_covar,
-        mean_diff_scale: float = Scales.mean_diff,
+        speakers: ArrayLike | None = None,
+        within_covar_scale: float | None = None,
+        between_covar_scale: float | None = None,
+        mean_diff_scale: float | None = None,
         mean: ArrayLike | None = None,
         missing_snr: str = ScoringSettings.missing_snr,
     ) -> "MixturePlda":
-        """A copy that is adapted to unlabelled in-domain vectors."""
+        """A copy that is adapted to vectors of another domain, which need no labels.
+
+        It finds their speakers unless those are given, centres on them unless `mean` is given,
+        and learns from them as far as the data allow. Any of the three scales, or a model from
+        Kaldi, selects the update of `ivector-adapt-plda` instead.
+        """
         scorer = self._scorer(locals())
+        backend = scorer.backend.trained("to adapt")
         utterances = scorer.check(as_utterances(vectors, snr), "adaptation")
-        scales = Scales(within_covar_scale, between_covar_scale, mean_diff_scale)
-        return self.from_backend(adapt(scorer.backend, utterances, scales))
+        scales = zip(
+            fields(Scales), (within_covar_scale, between_covar_scale, mean_diff_scale), strict=True
+        )
+        if (
+            given := {f.name: value for f, value in scales if value is not None}
+        ) or backend.from_kaldi:
+            if speakers is not None:
+                raise InputError("Kaldi's update, for a <Plda> or given scales, takes no speakers")
+            return self.from_backend(kaldi_update(backend, utterances, Scales(**given)))
+        numbers = None if speakers is None else label_numbers(speakers, len(utterances), "speakers")
+        return self.from_backend(adapt(backend, utterances, numbers, recentre=mean is None))
+
+    @_documented
+    @serial_blas()
+    def cluster(
+        self,
+        vectors: Vectors,
+        snr: ArrayLike | None = None,
+        *,
+        threshold: float | None = None,
+        num_speakers: int | None = None,
+        recording: bool = False,
+        target_energy: float | None = None,
+        raw_scores: bool = ScoringSettings.raw_scores,
+        top_n: int | None = None,
+        missing_snr: str = ScoringSettings.missing_snr,
+        mean: ArrayLike | None = None,
+        normalize_length: bool = ScoringSettings.normalize_length,
+        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
+    ) -> Ints:
+        """Find who is who: (n,) speaker numbers from 0, in order of appearance."""
+        scorer = self._scorer(locals())
+        utterances = scorer.check(as_utterances(vectors, snr), "clustering")
+        if recording:
+            return diarize(scorer, utterances, target_energy, threshold, num_speakers)
+        if target_energy is not None:
+            raise InputError("a target energy is for the segments of one recording")
+        return cluster(scorer, utterances, threshold, num_speakers)
 
     def smoothed(self, share: float) -> "MixturePlda":
         """A copy with this `share` of the between-speaker covariance added to the residuals."""
         if not 0 <= share <= 1:
             raise InputError(f"the smoothing must be from 0 to 1, not {share}")
         return self.from_backend(
-            replace(self.backend, mixture=self.backend.mixture.smoothed(share))
+            replace(self.backend.trained("to smooth"), mixture=self.backend.mixture.smoothed(share))
         )
 
     def to_kaldi(self) -> KaldiExport:
         """A one-component model as Kaldi's mean, transform and PLDA."""
-        return export(self.backend)
+        return export(self.backend.trained("to export"))
 
     def summary(self) -> str:
         """What the model holds, as `ivector-mplda-info` prints it."""
@@ -323,8 +405,10 @@ class MixturePlda(TrainingSettings):
     loadings_ = _parameter("mixture.loadings", "V_k, (K, D, M).")
     residuals_ = _parameter("mixture.residuals", "Σ_k, (K, D, D).")
     snr_weights_ = _parameter("gate.weights", "π_k, (K,).")
-    snr_means_ = _parameter("gate.means", "μ_k in dB, (K,), rising; zeros if SNR is not the gate.")
-    snr_stds_ = _parameter("gate.stds", "σ_k in dB, (K,); ones if SNR is not the gate.")
+    snr_means_ = _parameter(
+        "gate.means", "μ_k in dB, (K,), rising; zeros if the model has no use for SNR.", 0
+    )
+    snr_stds_ = _parameter("gate.stds", "σ_k in dB, (K,); ones if the model has no use for SNR.", 1)
 
     def _scorer(self, arguments: dict[str, Any]) -> Scorer:
         return Scorer(self.backend, ScoringSettings.among(arguments))

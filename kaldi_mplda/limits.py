@@ -9,6 +9,7 @@ MAX_KEY_BYTES = 4096
 MAX_ITERATIONS = 10_000
 MAX_SNR_DB = 1e6
 MAX_SEGMENTS = 50_000  # of one recording, whose every pair is scored
+MAX_CLUSTERED_SEGMENTS = 30_000  # of one recording: the linkage takes 12 bytes a pair
 
 
 def check_dimension(dimension: int) -> None:

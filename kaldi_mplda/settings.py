@@ -5,7 +5,7 @@ imports nothing heavy, so that `--help` is quick.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -91,7 +91,7 @@ class TrainingSettings(_Checked):
         *(int, 0, MAX_DIMENSION),
     )
     n_iterations: int | None = _setting(
-        "EM iterations; unset, 10, or 3 if held-out speakers prefer tying",
+        "EM iterations; unset, 10, or as few as held-out speakers need",
         *(int, 0, MAX_ITERATIONS),
         option="num-em-iters",
     )
@@ -113,6 +113,15 @@ class TrainingSettings(_Checked):
         choices=ALIGNMENTS,
         advanced=False,
     )
+    gate: str | None = _setting(
+        "plain (SNR alone, or clusters of vectors) or learned (all that is known of an utterance)",
+        str,
+        choices=("plain", "learned"),
+    )
+    calibrated: bool | None = _setting(
+        "Store a calibration; unset, true unless shrink=none, the paper preset or K = 1 is given",
+        bool,
+    )
     pooling: str | None = _setting(
         "How enrolment utterances combine: posterior (the default) or average (the papers' way)",
         str,
@@ -122,7 +131,9 @@ class TrainingSettings(_Checked):
         "For the hard decision: K-1 limits in dB, such as 12,25", list
     )
     power: float | None = _setting("Raise each raw value to this power, keeping its sign", low=0.1)
-    mean_shrink: float | None = _setting("Share of their sampling error taken off the means")
+    mean_shrink: float | None = _setting(
+        "Multiple of their sampling error taken off the means", high=100
+    )
     whitening_shrink: float | None = _setting("From full whitening (0) to none (1)")
     noise_whitening: float | None = _setting(
         "Weight of the covariance among noisy copies in the whitening", high=100
@@ -165,17 +176,24 @@ class ScoringSettings(_Checked):
         default="fail",
         advanced=False,
     )
+    raw_scores: bool = _setting(
+        "Leave out the calibration that the model stores", bool, default=False, advanced=False
+    )
     snr_thresholds: "ArrayLike | None" = _setting(
         "Other limits in dB for a hard-decision model, such as 12,25", list
     )
-    cohort_top: int = _setting(
-        "Highest cohort scores that normalise each side", int, 2, math.inf, default=100
+    cohort_top: int | None = _setting(
+        "Highest cohort scores that normalise each side; unset, 100, or for a trained model "
+        "4% of the cohort's speakers if they are given",
+        int,
+        2,
+        math.inf,
     )
     cohort_size: int = _setting(
         "A larger cohort is sampled down to this", int, 2, math.inf, default=5000
     )
     cohort_weight: float | None = _setting(
-        "How far to normalise; unset, 1, or 0.5 if the model has a crowding scale"
+        "How far to normalise; unset, 1, or 0.5 for a model with calibration or crowding"
     )
     normalize_length: bool = _setting(
         "For Kaldi's <Plda> only: as in ivector-plda-scoring", bool, default=True
@@ -188,6 +206,7 @@ class ScoringSettings(_Checked):
     mean: "ArrayLike | None" = None
     cohort: "Utterances | ArrayLike | None" = None
     cohort_snr: "ArrayLike | None" = None
+    cohort_speakers: "ArrayLike | None" = None
     calibration: "BoundCalibration | None" = None
 
     @classmethod
@@ -211,6 +230,8 @@ PLAIN = TrainingSettings(
     shrink="auto",
     alignment="snr",
     pooling="posterior",
+    gate="plain",
+    calibrated=False,
 )
 PAPER = TrainingSettings(
     n_factors=150,
@@ -231,7 +252,7 @@ def as_options(settings: TrainingSettings) -> tuple[str, ...]:
     """The fewest command-line options that give these settings."""
     usual = preset_of(settings).given() | {"preset": "default", "n_components": None}
     return tuple(
-        f"--{option_name(name)}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+        f"--{option_name(name)}={_spelt(value)}"
         for name, value in settings.given().items()
         if value not in ((), usual.get(name))
     )
@@ -240,13 +261,19 @@ def as_options(settings: TrainingSettings) -> tuple[str, ...]:
 def from_options(options: Iterable[str]) -> TrainingSettings:
     """Undo `as_options`."""
     names, values = {f"--{option_name(name)}": name for name in TRAINING}, dict[str, Any]()
+    parsers: dict[type, Callable[[str], Any]] = {
+        list: lambda text: tuple(map(float, text.split(","))),
+        bool: {"true": True, "false": False}.__getitem__,
+    }
     for option in options:
         written, _, text = option.partition("=")
         try:
             kind = TRAINING[names[written]].kind
-            values[names[written]] = (
-                tuple(map(float, text.split(","))) if kind is list else kind(text)
-            )
+            values[names[written]] = parsers.get(kind, kind)(text)
         except (KeyError, ValueError):
             raise InputError(f"{quoted(option)} is not an option of training") from None
     return TrainingSettings(**values)
+
+
+def _spelt(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()

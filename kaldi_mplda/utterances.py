@@ -1,16 +1,28 @@
 """Vectors together with what is known about each, checked as they come in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kaldi_mplda.arrays import Bools, Floats, Ints, blocks, is_every_row, run_starts
+from kaldi_mplda.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    blocks,
+    group_sums,
+    is_every_row,
+    run_starts,
+    take_rows,
+)
 from kaldi_mplda.errors import InputError, examples, quoted, warn
 from kaldi_mplda.limits import MAX_SNR_DB, check_dimension
 from kaldi_mplda.settings import SCORING
+
+_UNKNOWN: dict[str, Any] = dict.fromkeys(["vectors", "snr", "posteriors", "durations"], np.nan)
+_UNKNOWN |= {"counts": 1.0, "originals": None, "keys": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +38,7 @@ class Utterances:
     posteriors: Floats | None = None
     durations: Floats | None = None
     counts: Floats | None = None
-    originals: Ints | None = None
+    originals: NDArray[Any] | None = None
     keys: NDArray[Any] | None = None
     files: Mapping[str, str] = field(default_factory=dict)
 
@@ -47,7 +59,7 @@ class Utterances:
             vectors: (n, D) raw vectors, or (D,) for one. None may be all zeros.
             snr: (n,) in dB, as in utt2snr; NaN where it is unknown.
             posteriors: (n, K) component weights from another source, in place of SNR.
-            durations: (n,) in seconds, as in utt2dur.
+            durations: (n,) in seconds, as in utt2dur; NaN where it is unknown.
             counts: (n,) how many vectors each row is the mean of, as in num_utts.
             originals: (n,) labels that are equal for the copies of one recording, as in utt2uniq.
         """
@@ -73,11 +85,22 @@ class Utterances:
         """Some of the utterances, by row number."""
         if not isinstance(rows, slice) and is_every_row(rows, len(self)):
             return self
-        return replace(self, **{name: column[rows] for name, column in self._columns().items()})
+        return replace(
+            self, **{name: take_rows(column, rows) for name, column in self._columns().items()}
+        )
 
-    def copy(self) -> "Utterances":
-        """The same utterances in arrays of their own."""
-        return replace(self, **{name: column.copy() for name, column in self._columns().items()})
+    @classmethod
+    def joined(cls, parts: Sequence["Utterances"]) -> "Utterances":
+        """One set after another, in new arrays. What only some sets know is unknown in the rest."""
+        columns = {}
+        for name, unknown in _UNKNOWN.items():
+            if any(getattr(part, name) is not None for part in parts):
+                found = [part._columns().get(name, np.full(len(part), unknown)) for part in parts]
+                mixed = name == "originals" and len({array.dtype.kind for array in found}) > 1
+                columns[name] = np.concatenate(
+                    [a.astype(object) for a in found] if mixed else found
+                )
+        return cls(**columns, files=parts[0].files)
 
     def check_snr(self, missing_snr: str, side: str) -> None:
         """Refuse utterances that have no SNR, unless `missing_snr` is "prior"."""
@@ -105,7 +128,7 @@ class Utterances:
 
     def _checked(self, name: str, values: ArrayLike) -> Any:
         if name == "originals":
-            return label_numbers(values, len(self), name)
+            return _one_each(np.asarray(values), len(self), name)
         column = _numbers(values, name).astype(float)
         if name == "posteriors":
             weights = np.atleast_2d(column)
@@ -117,7 +140,8 @@ class Utterances:
         if name == "snr":
             self._require(~(abs(column) > MAX_SNR_DB), name, column, f"dB within ±{MAX_SNR_DB:g}")
         else:
-            self._require(np.isfinite(column) & (column > 0), name, column, "positive")
+            unknown = np.isnan(column) & (name == "durations")
+            self._require(unknown | (np.isfinite(column) & (column > 0)), name, column, "positive")
         return column
 
     def _require(self, usable: Bools, name: str, values: Floats, rule: str) -> None:
@@ -178,21 +202,50 @@ class Speakers:
         """Add up per-utterance values for each speaker."""
         return values if self.one_each else np.add.reduceat(values, self.starts)
 
+    def means(self) -> Utterances:
+        """One vector a speaker, as from `ivector-mean`, with the means of the tables and counts."""
+        own, sizes = self.utterances, self.sizes.astype(float)
+        vectors = group_sums(own.vectors, self.owners) / sizes[:, None]
+        weights = None if own.posteriors is None else self.sum(own.posteriors) / sizes[:, None]
+        snr, durations = (
+            self.average(column, np.ones(len(own))) for column in (own.snr, own.durations)
+        )
+        return Utterances(vectors.astype(own.vectors.dtype), snr, weights, durations, sizes)
+
+    def average(self, column: Floats | None, weights: Floats) -> Floats | None:
+        """Each speaker's weighted mean of the values that are known."""
+        if column is None:
+            return None
+        with np.errstate(invalid="ignore"):
+            return self.sum(weights * np.nan_to_num(column)) / self.sum(weights * ~np.isnan(column))
+
     def votes(self) -> Floats:
         return votes(recordings(self.owners, self.utterances.originals))
 
 
-def recordings(speakers: Ints, originals: Ints | None) -> Ints:
+def recordings(speakers: Ints, originals: NDArray[Any] | None) -> Ints:
     """Number the recordings, which a speaker's noisy copies share with their original."""
     if originals is None:
         return np.arange(len(speakers))
-    pairs = speakers.astype(np.int64) * (originals.max() + 1) + originals
+    if originals.dtype == object:  # sets were joined, and None is an utterance with no copies
+        known: dict[Any, int] = {}
+        names = (object() if name is None else name for name in originals.tolist())
+        originals = np.array([known.setdefault(name, len(known)) for name in names])
+    pairs = speakers.astype(np.int64) * len(speakers) + np.unique(originals, return_inverse=True)[1]
     return np.unique(pairs, return_inverse=True)[1]
 
 
 def votes(numbers: Ints) -> Floats:
     """What each utterance counts for, given its recording's number: copies add up to 1."""
     return 1 / np.bincount(numbers)[numbers]
+
+
+def noise_share(snr: Floats) -> Floats:
+    """The noise's share of the amplitude, 1 / (1 + 10^(SNR / 20)).
+
+    It levels off as the effect of noise does, so a nominal 100 dB lies next to a measured 40 dB.
+    """
+    return (1 - np.tanh(snr * np.log(10) / 40)) / 2
 
 
 def as_utterances(vectors: Utterances | ArrayLike, snr: ArrayLike | None) -> Utterances:

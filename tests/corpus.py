@@ -51,3 +51,11 @@ def read_real(folder, kind):
     data = join_tables(table, {column: f"ark:{folder}/{name}" for column, name in tables.items()})
     speakers = read_tokens(f"ark:{folder}/utt2spk")
     return data, np.array([speakers[key] for key in table.keys])
+
+
+def pairwise_f1(found, true):
+    """Over all pairs of utterances, of being put with the same speaker."""
+    counts = np.zeros((np.max(found) + 1, len(set(true))))
+    np.add.at(counts, (found, np.unique(true, return_inverse=True)[1]), 1)
+    both, ours, theirs = ((n * (n - 1)).sum() for n in (counts, counts.sum(1), counts.sum(0)))
+    return 2 * both / (ours + theirs)

@@ -21,10 +21,10 @@ def info(options: SimpleNamespace, model: str) -> None:
     plotting = options.snr_plot or options.posterior_plot
     if bool(plotting) != bool(options.utt2snr):
         raise InputError("--utt2snr and --snr-plot or --posterior-plot are given together")
-    write_files({**(_plots(backend, options) if plotting else {}), "-": summary(backend).encode()})
+    write_files([*(_plots(backend, options) if plotting else []), ("-", summary(backend).encode())])
 
 
-def _plots(backend: "Backend", options: SimpleNamespace) -> dict[str, bytes]:
+def _plots(backend: "Backend", options: SimpleNamespace) -> list[tuple[str, bytes]]:
     import numpy as np
 
     from kaldi_mplda.kaldi.tables import read_floats, table_name
@@ -35,14 +35,14 @@ def _plots(backend: "Backend", options: SimpleNamespace) -> dict[str, bytes]:
     snr, gate = np.array(list(read_floats(options.utt2snr).values())), backend.gate
     if not len(snr):
         raise InputError(f"{table_name(options.utt2snr)}: the table is empty")
-    figures = {}
+    figures = []
     if options.snr_plot:
         histogram = plots.plot_snr_histogram(snr, gate.weights, gate.means, gate.stds)
-        figures[options.snr_plot] = histogram
+        figures.append((options.snr_plot, histogram))
     if options.posterior_plot:
         posteriors = np.exp(gate.log_posteriors(snr))
-        figures[options.posterior_plot] = plots.plot_pair_posteriors(posteriors)
-    return {name: plots.render(plot, plots.image_format(name)) for name, plot in figures.items()}
+        figures.append((options.posterior_plot, plots.plot_pair_posteriors(posteriors)))
+    return [(name, plots.render(plot, plots.image_format(name))) for name, plot in figures]
 
 
 PROGRAM = Program(

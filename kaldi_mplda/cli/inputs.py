@@ -1,25 +1,27 @@
 """Read the files that a command's options name, into the arguments of `MixturePlda`."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from kaldi_mplda.cli.common import TABLES, setting_values
-from kaldi_mplda.errors import InputError, naming
+import numpy as np
+
+from kaldi_mplda.cli.common import TABLES, given_tables, setting_values
+from kaldi_mplda.cli.qualities import needed_columns
+from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.inference.binding import BoundCalibration
+from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.kaldi.calibration_file import load_calibration
-from kaldi_mplda.kaldi.joins import Grouping, join_tables, read_usable_vectors
+from kaldi_mplda.kaldi.joins import Grouping, Table, join_tables, read_usable_vectors
 from kaldi_mplda.kaldi.trial_rows import Keys, TrialRows
 from kaldi_mplda.kaldi.vectors import read_vector
 from kaldi_mplda.model.backend import Backend
-from kaldi_mplda.parallel import parallel_map
-from kaldi_mplda.settings import SCORING
+from kaldi_mplda.parallel import parallel_imap, parallel_map
+from kaldi_mplda.progress import progress
+from kaldi_mplda.settings import SCORING, ScoringSettings
+from kaldi_mplda.utterances import Speakers, Utterances
 
-
-def given_tables(options: SimpleNamespace, side: str, columns: Collection[str]) -> dict[str, str]:
-    """The rspecifiers of those `columns` that were given. Other tables are not even opened."""
-    given = {c: vars(options).get((side + TABLES[c][0]).replace("-", "_")) for c in columns}
-    return {column: rspecifier for column, rspecifier in given.items() if rspecifier}
+_SHARED_SEGMENTS = 3000  # longer recordings take their turn, so that one matrix is in memory
 
 
 def model_tables(
@@ -27,7 +29,10 @@ def model_tables(
 ) -> dict[str, str]:
     """The tables that this model has a use for, and those of the columns `also`."""
     needed = ["snr"] * backend.uses_snr + ["posteriors"] * backend.uses_posteriors
-    tables = given_tables(options, side, {"originals", *needed, *also})
+    helpful = backend.quality.columns if backend.quality else []
+    tables = given_tables(
+        options, side, [c for c in TABLES if c in ("originals", *needed, *helpful, *also)]
+    )
     if backend.uses_snr and "snr" not in tables and options.missing_snr == "fail":
         raise InputError(
             f"this model needs SNRs: give --{side}utt2snr=ark:FILE (compute-snr writes it), "
@@ -53,17 +58,8 @@ def read_calibration(
     """--calibration, and the columns that it needs of each side."""
     if not options.calibration:
         return None, {}
-    bound, columns = load_calibration(options.calibration), dict[str, Collection[str]]()
-    for side in ("enroll", "test"):
-        columns[side] = [
-            name + "s" * (name == "duration") for name in bound.calibration.needs(side)
-        ]
-        for column in set(columns[side]) - given_tables(options, f"{side}-", columns[side]).keys():
-            raise InputError(
-                f"{options.calibration}: the calibration was fitted with "
-                f"--{side}-{TABLES[column][0]}, so scoring needs that option too"
-            )
-    return bound, columns
+    bound = load_calibration(options.calibration)
+    return bound, needed_columns(options, bound.calibration, options.calibration)
 
 
 class Sides:
@@ -79,12 +75,13 @@ class Sides:
         backend: Backend,
         enroll: str,
         test: str,
-        qualities: dict[str, Collection[str]],
+        qualities: Mapping[str, Collection[str]],
     ) -> None:
         if options.enroll_spk2utt and options.num_utts:
             raise InputError("give --enroll-spk2utt (utterances) or --num-utts (means), not both")
-        if options.cohort_utt2snr and not options.cohort:
-            raise InputError("--cohort-utt2snr was given without --cohort")
+        for name, value in vars(options).items():
+            if name.startswith("cohort_") and isinstance(value, str) and not options.cohort:
+                raise InputError(f"--{name.replace('_', '-')} was given without --cohort")
         enroll_tables, test_tables = (
             model_tables(options, f"{side}-", backend, qualities.get(side, ()))
             for side in ("enroll", "test")
@@ -108,13 +105,45 @@ class Sides:
                 vectors[enroll], enroll_tables, speakers.rows, speakers
             )
             arguments["enroll_speakers"] = speakers.labels
-            self.enrolled = Keys(speakers.name, speakers.names)
+            self.enrolled = Keys(speakers.name, speakers.names, grouped=True)
         elif (enroll, enroll_tables) != (test, test_tables):
             arguments["enroll"] = join_tables(vectors[enroll], enroll_tables)
         if options.cohort:
             tables = model_tables(options, "cohort-", backend)
-            arguments["cohort"] = join_tables(vectors[options.cohort], tables)
+            rows = None
+            if options.cohort_spk2utt:
+                grouping = Grouping(options.cohort_spk2utt, vectors[options.cohort])
+                rows, arguments["cohort_speakers"] = grouping.in_table_order()
+            arguments["cohort"] = join_tables(vectors[options.cohort], tables, rows)
 
     def trials(self, options: SimpleNamespace, rxfilename: str) -> TrialRows:
         skip = options.missing_trials == "skip"
-        return TrialRows(rxfilename, self.enrolled, self.tested, skip_missing=skip)
+        return TrialRows(
+            rxfilename, self.enrolled, self.tested, skip_missing=skip, columns=options.trial_columns
+        )
+
+
+class Recordings:
+    """The checked segments of a command that works recording by recording."""
+
+    def __init__(
+        self, options: SimpleNamespace, backend: Backend, vectors: Table, grouping: Grouping
+    ) -> None:
+        self.grouping = grouping
+        self.scorer = Scorer(backend, ScoringSettings(**scoring_arguments(options, backend)))
+        segments = join_tables(vectors, model_tables(options, "", backend), grouping.rows)
+        self._segments = Speakers(self.scorer.check(segments, "segments"), grouping.sizes)
+
+    def map(self, work: Callable[[str, Utterances], Any]) -> Iterator[tuple[str, list[str], Any]]:
+        """Each recording's name and keys, and what `work` makes of its name and segments."""
+
+        def one(recording: tuple[str, Speakers]) -> tuple[str, list[str], Any]:
+            name, segments = recording[0], recording[1].utterances
+            with naming(f"{self.grouping.name}: key {quoted(name)}"):
+                return name, np.asarray(segments.keys).tolist(), work(name, segments)
+
+        names, small = self.grouping.names, self.grouping.sizes.max() < _SHARED_SEGMENTS
+        recordings = zip(names, self._segments.split(1), strict=True)
+        return iter(
+            progress((parallel_imap if small else map)(one, recordings), "Recordings", len(names))
+        )

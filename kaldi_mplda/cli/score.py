@@ -3,10 +3,10 @@
 import warnings
 from types import SimpleNamespace
 
-from kaldi_mplda.cli.common import TRIAL_OPTIONS
+from kaldi_mplda.cli.common import CALIBRATION, SIDE_OPTIONS
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import DataWarning
-from kaldi_mplda.kaldi.options import Option
+from kaldi_mplda.kaldi.options import TRIAL_COLUMNS
 from kaldi_mplda.kaldi.streams import open_output
 from kaldi_mplda.progress import progress
 
@@ -45,15 +45,14 @@ def score(
 PROGRAM = Program(
     "ivector-mplda-score",
     """
-Score trials with a mixture of PLDA, or with Kaldi's own <Plda>. Writes 'enrol test score' for
-each trial, in the order of the list. Trials are 'enrol test', with or without a label after
-them, or VoxCeleb's '1 enrol test'.
+Score trials with a mixture of PLDA, with Kaldi's own <Plda>, or with builtin:cosine. Writes
+'enrol test score' for each trial, in the order of the list, which may have labels.
 """,
     "<mplda> <enroll-ivector-rspecifier> <test-ivector-rspecifier> <trials-rxfilename> "
     "<scores-wxfilename>",
     "ivector-mplda-score --enroll-utt2snr=ark:enroll/utt2snr --test-utt2snr=ark:test/utt2snr "
     "mplda ark:enroll/ivector.ark ark:test/ivector.ark trials scores",
-    (*TRIAL_OPTIONS, Option("calibration", str, "File from ivector-mplda-calibrate, to apply")),
+    (*SIDE_OPTIONS, CALIBRATION, TRIAL_COLUMNS),
     score,
 )
 main = PROGRAM.main

@@ -12,7 +12,7 @@ ENROLMENTS = {
     "pooled": "speakers (--enroll-spk2utt, or enroll_speakers) with no copies marked",
     "pooled-copies": "speakers with their copies marked (--enroll-utt2uniq, or originals)",
 }
-_MEANINGS = {"model": "model (with its --mean and --snr-thresholds)"}
+_MEANINGS = {"model": "model (with its --mean, --raw-scores and --snr-thresholds)"}
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def check_utterances(backend: Backend, utterances: Utterances, side: str) -> Non
                 raise InputError(f"the posteriors have {found} weights, not the model's {size}")
     few = len(utterances) < _MANY
     lengths = _lengths(backend.preprocessing, utterances.vectors, _SAMPLE)
-    (low, high), ratio = backend.ranges[1], _FAR_RATIO + 10 * few / backend.input_dimension
+    (low, high), ratio = backend.ranges[1], _FAR_RATIO + 10 * few / utterances.vectors.shape[1]
     # The mean of n vectors can be √n times shorter than one.
     count = 1 if utterances.counts is None else _middle(utterances.counts)
     if not low / ratio / count**0.5 <= _middle(lengths) <= high * ratio:

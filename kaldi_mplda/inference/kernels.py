@@ -3,14 +3,15 @@
 score = log Σ_terms exp(enrolment features · test features + biases)
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
-from kaldi_mplda.inference.preparation import IMPOSSIBLE, Features, Prepared, Preparer
+from kaldi_mplda.inference import preparation
+from kaldi_mplda.inference.preparation import ALL, IMPOSSIBLE, Features, Prepared, Preparer
 from kaldi_mplda.inference.speaker_models import Group, OneVector, enrollment_groups
 from kaldi_mplda.linalg import log_sum_exp, row_dots
 from kaldi_mplda.parallel import parallel_map
@@ -43,22 +44,23 @@ class MixtureScorer:
         self._groups = enrollment_groups(prepare, speakers)
 
     def matrix(self, test: Utterances) -> Floats:
-        features = self._enroll_features
+        kernels = self._kernels
         scores = np.empty((len(self.speakers), len(test)))
-        width = _TEST_COLUMNS * (1 if self._prepare.top_n is None else 2)
+        n_terms = (self._prepare.top_n or len(self._prepare.backend.mixture)) ** 2
+        width = _TEST_COLUMNS * (1 if self._prepare.top_n is None else 2) // (1 + n_terms // 64)
 
         def fill(columns: slice) -> None:
             parts = self._prepare(test.take(columns))
             order = np.argsort(np.concatenate([part.rows for part in parts]))
-            for group, own in zip(self._groups, features, strict=True):
-                pieces = [_block(group, own, part) for part in parts]
+            for group, kernel in zip(self._groups, kernels, strict=True):
+                pieces = [kernel(part) for part in parts]
                 block = pieces[0] if len(parts) == 1 else np.hstack(pieces).take(order, axis=1)
                 if len(self._groups) == 1:
                     scores[:, columns] = block
                 else:
                     scores[group.rows, columns] = block.astype(float, copy=False)
 
-        parallel_map(fill, blocks(len(test), width))
+        parallel_map(fill, blocks(len(test), max(width, 1)))
         return scores
 
     def pairs(self, test: Utterances, enroll_rows: Ints, test_rows: Ints) -> Floats:
@@ -86,13 +88,21 @@ class MixtureScorer:
         bases.prepare({(s, t) for s in own for t in range(len(bases.means))})
 
     @cached_property
-    def _enroll_features(self) -> list[list[list[Floats]]]:
-        """For each group, model and test component: the rows [vector, bias, 1]."""
+    def _kernels(self) -> list[Callable[[Prepared], Floats]]:
+        """For each group, what scores all of its members against some prepared tests."""
         self._decompose()
-        components = range(len(self._prepare.backend.mixture))
-        terms = [(h, t) for group in self._groups for h in group.models for t in components]
-        made = iter(parallel_map(lambda term: _joined(term[0].enroll_features(term[1]), 0), terms))
-        return [[[next(made) for _ in components] for _ in g.models] for g in self._groups]
+        size = len(self._prepare.backend.mixture)
+
+        def kernel(group: Group) -> Callable[[Prepared], Floats]:
+            if isinstance(first := group.models[0], OneVector) and size > 1:
+                n_values = first.part.coordinates[0].size * len(group.models) * size
+                if n_values > preparation.MANY_VALUES:
+                    return _ManyVectors(first.part, size)
+            terms = [(model, t) for model in group.models for t in range(size)]
+            made = parallel_map(lambda term: _joined(term[0].enroll_features(term[1]), 0), terms)
+            return partial(_block, group, [made[i : i + size] for i in range(0, len(made), size)])
+
+        return parallel_map(kernel, self._groups)
 
 
 def _joined(features: Features, slot: int) -> Floats:
@@ -104,7 +114,7 @@ def _joined(features: Features, slot: int) -> Floats:
 
 
 def _block(group: Group, features: list[list[Floats]], part: Prepared) -> Floats:
-    """All members of a group against all of some prepared tests."""
+    """`features` has the rows [vector, bias, 1] for each model and test component."""
     terms = [
         (own[t], _joined(model.test_features(part, j), 1).T)
         for model, own in zip(group.models, features, strict=True)
@@ -123,34 +133,70 @@ def _block(group: Group, features: list[list[Floats]], part: Prepared) -> Floats
     return scores
 
 
+class _ManyVectors:
+    """Enrolments that keep one vector y each, in place of K² feature vectors.
+
+    A feature vector is linear in y, so v · v' is y · g plus a constant, with g made from v' alone.
+    """
+
+    def __init__(self, enrolled: Prepared, size: int) -> None:
+        self._enrolled, slots = enrolled, range(len(enrolled.components))
+        self._biases = np.array([[enrolled.canonical(i, t)[1] for t in range(size)] for i in slots])
+
+    def __call__(self, part: Prepared) -> Floats:
+        bases, own, y = part.bases, self._enrolled.components, self._enrolled.coordinates[0]
+        dtype, width = np.result_type(y, part.coordinates), len(part.rows)
+        g = np.empty((len(own), len(part.components), width, y.shape[1]), dtype)
+        constants = np.empty((*g.shape[:3], 1), dtype)
+        for i, s in enumerate(own):
+            change, shift = (array[..., : bases.rank] for array in bases.change(own[0], s))
+            for j, t in enumerate(part.components):
+                (v, biases), rotation = part.canonical(j, s), bases.canonical(s, t).astype(dtype)[0]
+                g[i, j, :, : bases.rank] = v * rotation if rotation.ndim == 1 else v @ rotation.T
+                constants[i, j, :, 0] = biases + g[i, j, :, : bases.rank] @ shift
+            g[i] = g[i, :, :, : bases.rank] @ change.T.astype(dtype)
+        scores, flat = np.empty((width, len(y)), dtype), g.reshape(-1, y.shape[1])
+
+        def fill(rows: slice) -> None:
+            tile = (flat @ y[rows].T).reshape(*g.shape[:3], -1)
+            tile += self._biases[:, part.components, None, rows]
+            tile += constants
+            scores[:, rows] = log_sum_exp(tile.reshape(-1, *tile.shape[2:]))
+
+        parallel_map(fill, blocks(len(y), int(np.clip(_TILE_SCORES // len(flat), 256, 8192))))
+        return scores.T
+
+
 def _listed(group: Group, part: Prepared, members: Ints, columns: Ints) -> Floats:
-    """Listed pairs of members and tests, a term at a time so that only one is in memory."""
-    total = np.full(len(members), IMPOSSIBLE)
+    """Listed pairs of members and tests. One term is in memory at a time, or a part of one."""
+    total, size = np.full(len(members), IMPOSSIBLE), max(part.bases.loadings.shape[1:])
+    many = part.coordinates[0].size > preparation.MANY_VALUES
+    pieces = blocks(size, -(-size // 2)) if many else [ALL]
 
-    def add(enroll: Features, test: Features, trials: slice) -> None:
-        e, t = members[trials], columns[trials]
-        term = (enroll[1][e] + test[1][t]).astype(float)
+    def add(term: Floats, enroll: Features, test: Features, trials: slice) -> None:
+        e, t, own = members[trials], columns[trials], term[trials]
+        own += enroll[1].take(e) + test[1].take(t)
         for rows in blocks(len(e), _GATHER_ROWS):
-            term[rows] += row_dots(enroll[0].take(e[rows], axis=0), test[0].take(t[rows], axis=0))
-        total[trials] = log_sum_exp(np.array([total[trials], term]))
+            own[rows] += row_dots(enroll[0].take(e[rows], axis=0), test[0].take(t[rows], axis=0))
 
-    for halves in _terms(group, part):
-        parallel_map(partial(add, *halves), blocks(len(members), _PAIR_ROWS))
-        del halves  # or two terms would be in memory while the next is made
-    return total
+    def absorb(terms: Floats, trials: slice) -> None:
+        total[trials] = log_sum_exp(np.vstack([total[trials], terms[:, trials]]))
 
-
-def _terms(group: Group, part: Prepared) -> Iterator[tuple[Features, Features]]:
+    chunks = blocks(len(members), _PAIR_ROWS)
     for i, model in enumerate(group.models):
         # With the same utterances on both sides, the term (t, s) is (s, t) with its halves swapped.
         mirrored = isinstance(model, OneVector) and model.part is part
         for j in range(i if mirrored else 0, len(part.components)):
-            enroll = model.enroll_features(part.components[j])
-            test = enroll if mirrored and i == j else model.test_features(part, j)
-            yield enroll, test
-            if mirrored and i != j:
-                yield test, enroll
-            del enroll, test
+            terms = np.zeros((1 + (mirrored and i != j), len(members)))
+            for dims in [ALL] if mirrored and i == j else pieces:
+                enroll = model.enroll_features(part.components[j], dims)
+                test = enroll if mirrored and i == j else model.test_features(part, j, dims)
+                parallel_map(partial(add, terms[0], enroll, test), chunks)
+                if len(terms) == 2:
+                    parallel_map(partial(add, terms[1], test, enroll), chunks)
+                del enroll, test  # or they would stay in memory while the next are made
+            parallel_map(partial(absorb, terms), chunks)
+    return total
 
 
 def _locate(groups: list[Ints], rows: Ints) -> tuple[Ints, Ints]:

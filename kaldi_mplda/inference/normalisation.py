@@ -1,36 +1,90 @@
 """Adaptive symmetric score normalisation (AS-norm)."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, blocks, sample_rows, shuffle_keys
+from kaldi_mplda.arrays import Floats, blocks, sample_rows, scattered, shuffle_keys
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.inference.cosine import CosineScorer
 from kaldi_mplda.inference.kernels import RawScorer
+from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.local_steps import Crowding
+from kaldi_mplda.model.quality import TOP_SHARES
 from kaldi_mplda.parallel import parallel_map
-from kaldi_mplda.utterances import Speakers, Utterances
+from kaldi_mplda.settings import ScoringSettings
+from kaldi_mplda.utterances import Speakers, Utterances, label_numbers
 
 _BLOCK = 2048
+_PROBES = 600
+_TOP = 100
+# A cohort of few speakers adds more chance to calibrated scores than it takes out.
+_FEW_SPEAKERS, _MANY_SPEAKERS = 50, 150
+_SAME_SPEAKER = 4.0  # a log-likelihood ratio that strangers seldom reach
+_TOP_SHARE_OF_SPEAKERS = 0.04
 
 
+@dataclass(frozen=True, eq=False)
 class Cohort:
     """Impostors, and the moments (2, n) of others' highest scores against them: mean and spread.
 
-    A `weight` below 1 goes only part of the way: it multiplies the mean, and is the power of the
-    spread. `enrol` makes the scorer of some speakers.
+    An impostor with several utterances gets the mean of their scores. A `weight` below 1 goes only
+    part of the way: it multiplies the mean, and is the power of the spread. Calibrated scores keep
+    their scale: they only move, by as much as the mean differs from the `expected` one. `enrol`
+    makes the scorer of some speakers.
     """
 
-    def __init__(
-        self, impostors: Utterances, top: int, weight: float, enrol: Callable[[Speakers], RawScorer]
-    ) -> None:
-        self.impostors, self.top, self.weight = impostors, min(top, len(impostors)), weight
-        self._enrol = enrol
+    impostors: Speakers
+    top: int
+    weight: float
+    expected: float | None
+    enrol: Callable[[Speakers], RawScorer]
+
+    @classmethod
+    def of(
+        cls,
+        whole: Utterances,
+        backend: Backend,
+        settings: ScoringSettings,
+        enrol: Callable[[Speakers], RawScorer],
+    ) -> "Cohort":
+        """It keeps a copy of a sample, which is the same however the utterances were ordered."""
+        labels, stored = (
+            settings.cohort_speakers,
+            None if settings.raw_scores else backend.calibration,
+        )
+        if labels is not None and backend.is_cosine:
+            means = CosineScorer(backend.preprocessing, Speakers.of(whole, labels)).enrolled
+            centre = backend.preprocessing.centre if backend.input_dimension else 0
+            whole, labels = Utterances(means + centre), None
+        if settings.calibration and settings.calibration.is_version_1:  # bound to this sample
+            rows = sample_rows(len(whole), settings.cohort_size)
+        else:
+            rows = np.argsort(shuffle_keys(whole.vectors))[: settings.cohort_size]
+        labels = None if labels is None else label_numbers(labels, len(whole), "speakers")[rows]
+        impostors = Speakers.of(replace(Utterances.joined([whole.take(rows)]), counts=None), labels)
+        if len(impostors) < 2:
+            raise InputError("it needs at least 2 vectors, or 2 speakers")
+        usual = _TOP if labels is None else max(5, round(_TOP_SHARE_OF_SPEAKERS * len(impostors)))
+        top, weight, expected = min(settings.cohort_top or usual, len(impostors)), 1.0, None
+        if stored or backend.preprocessing.find(Crowding):
+            weight = 0.5  # either has done part of the work, and all of it on top overshoots
+        if stored:
+            tops = stored.impostors[int(labels is not None)]
+            count = _count_speakers(impostors, enrol) if labels is None else len(impostors)
+            weight *= float(
+                np.clip((count - _FEW_SPEAKERS) / (_MANY_SPEAKERS - _FEW_SPEAKERS), 0, 1)
+            )
+            expected = float(np.interp(np.log(top / len(impostors)), np.log(TOP_SHARES), tops))
+        weight = weight if settings.cohort_weight is None else settings.cohort_weight
+        return cls(impostors, top, weight, expected, enrol)
 
     def enroll_moments(self, enrolled: RawScorer) -> Floats:
         few = len(enrolled.speakers) <= _BLOCK
-        parts = [enrolled] if few else map(self._enrol, enrolled.speakers.split(_BLOCK))
-        return self._moments(part.matrix(self.impostors) for part in parts)
+        parts = [enrolled] if few else map(self.enrol, enrolled.speakers.split(_BLOCK))
+        return self._moments(part.matrix(self.impostors.utterances) for part in parts)
 
     def test_moments(self, test: Utterances) -> Floats:
         parts = map(test.take, blocks(len(test), _BLOCK))
@@ -38,31 +92,32 @@ class Cohort:
 
     @cached_property
     def _enrolled(self) -> RawScorer:
-        return self._enrol(Speakers.of(self.impostors))
+        return self.enrol(Speakers.of(self.impostors.utterances))
 
     def _moments(self, matrices: Iterable[Floats]) -> Floats:
         def moments(rows: Floats) -> Floats:
+            if not self.impostors.one_each:
+                rows = self.impostors.sum(rows.T).T / self.impostors.sizes
             scores = np.array(rows, order="C")
             scores.partition(-self.top, axis=1)
-            return np.array(
-                [scores[:, -self.top :].mean(axis=1), scores[:, -self.top :].std(axis=1)]
-            )
+            best = scores[:, -self.top :]
+            return np.array([best.mean(axis=1), best.std(axis=1)])
 
         parts = (parallel_map(moments, [m[rows] for rows in blocks(len(m), 64)]) for m in matrices)
         means, spreads = np.hstack([part for some in parts for part in some])
+        if self.expected is not None:
+            return np.array([self.weight * (means - self.expected), np.ones(len(means))])
         spreads = np.where(spreads > 1e-6 * (1 + np.abs(means)), spreads, 1)
         return np.array([self.weight * means, spreads**self.weight])
 
 
-def sample_cohort(whole: Utterances, size: int, by_row: bool) -> Utterances:
-    """A copy of at most `size` utterances, which is the same however they were ordered.
-
-    Calibrations of format version 1 are bound to a sample that is taken `by_row`.
-    """
-    rows = (
-        sample_rows(len(whole), size) if by_row else np.argsort(shuffle_keys(whole.vectors))[:size]
+def _count_speakers(impostors: Speakers, enrol: Callable[[Speakers], RawScorer]) -> float:
+    """Roughly how many speakers there are, from how often two utterances seem to be one's."""
+    some = impostors.utterances.take(np.argsort(scattered(np.arange(len(impostors))))[:_PROBES])
+    scores = enrol(Speakers.of(some.take(slice(len(some) // 2)))).matrix(
+        some.take(slice(len(some) // 2, None))
     )
-    return replace(whole.take(rows).copy(), counts=None)
+    return 1 / max(float((scores > _SAME_SPEAKER).mean()), 1 / len(impostors))
 
 
 def normalise(scores: Floats, enroll: Floats, test: Floats) -> Floats:

@@ -20,11 +20,14 @@ IMPOSSIBLE = -1e30  # a log weight of zero that arithmetic cannot turn into NaN
 # keeps them within 1e-3; past it we work in double precision.
 _SINGLE_PRECISION_ENERGY = 1000.0
 
-Features = tuple[Floats, Floats]
-"""Vectors (n, F) and biases (n,). Enrolment and test meet as a dot product plus both biases."""
+MANY_VALUES = 1 << 24  # past this many, coordinates and features are made as they are needed
+ALL = slice(None)
 
-Projection = Callable[[Floats, Floats], Floats | float]
-"""Takes coordinates, writes feature vectors into its second argument, and returns their biases."""
+Features = tuple[Floats, Floats]
+"""Vectors (n, F) and biases (n,). Enrolment and test meet as a dot product plus both biases.
+
+Some `dims` of the features can be asked for at a time; the parts' terms add up to the whole.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,8 @@ class Prepared:
     """Those `rows` of a set of utterances that keep the same `components`.
 
     For the j-th of these, `coordinates[j]` is y (n, D) and `log_weights[j]` is log w (n,), the
-    component's posterior given both the gate and the vector.
+    component's posterior given both the gate and the vector. A large set keeps only the first
+    coordinates, of which the others are a linear function.
     """
 
     bases: Bases
@@ -41,28 +45,42 @@ class Prepared:
     coordinates: Floats
     log_weights: Floats
 
-    def features(self, j: int, width: int, project: Projection) -> Features:
-        """Project the coordinates block by block, and add the log weights to the biases."""
-        y, biases = self.coordinates[j], self.log_weights[j].copy()
-        vectors = np.empty((len(y), width), y.dtype)
+    def project(
+        self, j: int, matrix: Floats, finish: Callable[[slice, Floats], None] | None = None
+    ) -> Floats:
+        """y[:, : len(matrix)] @ matrix for the j-th component. `finish` sees each fresh block."""
+        y, shift = self.coordinates[min(j, len(self.coordinates) - 1)], None
+        if j >= len(self.coordinates):
+            change, shift = self.bases.change(self.components[0], self.components[j])
+            matrix, shift = change[:, : len(matrix)] @ matrix, shift[: len(matrix)] @ matrix
+        matrix = matrix.astype(y.dtype, copy=False)
+        result = np.empty((len(y), matrix.shape[1]), y.dtype)
 
         def fill(rows: slice) -> None:
-            biases[rows] += project(y[rows], vectors[rows])
+            block = np.matmul(y[rows, : len(matrix)], matrix, out=result[rows])
+            if shift is not None:
+                block += shift.astype(y.dtype)
+            if finish:
+                finish(rows, block)
 
         parallel_map(fill, _blocks(len(y)))
-        return vectors, biases
+        return result
 
-    def canonical(self, j: int, other: int) -> Features:
+    def canonical(self, j: int, other: int, dims: slice = ALL) -> Features:
         """v and its bias (see `bases`), facing an utterance in component `other`."""
         canonical = self.bases.canonical(self.components[j], other)
         rotation, weights = canonical.astype(self.coordinates.dtype)
-        rotate = np.multiply if rotation.ndim == 1 else np.matmul
+        biases = (self.log_weights[j] + canonical.half_constant) * (not dims.start)
 
-        def project(y: Floats, v: Floats) -> Floats:
-            rotate(y[:, : len(rotation)], rotation, out=v)
-            return np.square(v) @ weights + canonical.half_constant
+        def finish(rows: slice, v: Floats) -> None:
+            biases[rows] += np.square(v) @ weights[dims]
 
-        return self.features(j, len(rotation), project)
+        if rotation.ndim == 1 and j < len(self.coordinates):
+            vectors = self.coordinates[j][:, : len(rotation)][:, dims] * rotation[dims]
+            parallel_map(lambda rows: finish(rows, vectors[rows]), _blocks(len(vectors)))
+            return vectors, biases
+        matrix = np.diag(rotation) if rotation.ndim == 1 else rotation
+        return self.project(j, matrix[:, dims], finish), biases
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +91,7 @@ class Preparer:
     backend: Backend
     top_n: int | None = None
     kaldi_norm: str | None = None
+    max_blends: int = 10  # of the B_k, for pooled speakers
 
     def __call__(self, utterances: Utterances) -> list[Prepared]:
         log_gate = np.maximum(self.backend.log_gate(utterances), IMPOSSIBLE)
@@ -124,7 +143,8 @@ class Preparer:
         energies = 0.3 + psi / 2
         if energies.sum(axis=1).max() > limit:
             return None
-        coordinates = np.empty((len(components), len(rows), psi.shape[1]), dtype)
+        kept = 1 if psi.size * len(rows) > MANY_VALUES else len(components)
+        coordinates = np.empty((kept, len(rows), psi.shape[1]), dtype)
         log_weights = np.empty((len(components), len(rows)), dtype)
         axes, means = bases.astype(dtype)
         steps = self.backend.preprocessing
@@ -134,8 +154,9 @@ class Preparer:
             x = steps(utterances.vectors[rows[block]]).astype(dtype, copy=False)
             counts = None if utterances.counts is None else utterances.counts[rows[block]]
             joint = log_gate[block] - bases.log_dets[components] / 2
-            for j, y in enumerate(coordinates[:, block]):
-                np.matmul(x - means[components[j]], axes[components[j]], out=y)
+            for j, k in enumerate(components):
+                out = coordinates[j, block] if j < kept else None
+                y = np.matmul(x - means[k], axes[k], out=out)
                 # The variance of y for a mean of n vectors: speaker + residual / n.
                 variances = 1 if counts is None else (psi[j] + 1 / counts[:, None]) / (1 + psi[j])
                 if self.kaldi_norm:
@@ -156,6 +177,14 @@ class Preparer:
 
         fits = all(parallel_map(quietly, _blocks(len(rows))))
         return Prepared(bases, rows, components, coordinates, log_weights) if fits else None
+
+
+def gate_weights(backend: Backend, utterances: Utterances) -> Floats:
+    """γ (n, K), or w for the utterances that the gate knows nothing of."""
+    weights = np.exp(backend.log_gate(utterances))
+    if len(rows := backend.ungated(utterances)):
+        weights[rows] = np.exp(Preparer(backend).log_weights(utterances.take(rows)))
+    return weights
 
 
 def _blocks(count: int) -> list[slice]:

@@ -9,14 +9,13 @@ from kaldi_mplda.utterances import Utterances
 
 _PAIR_COST = 30  # one listed pair costs about as much as this many entries of a matrix
 _MATRIX_SCORES = 1 << 24
-MAX_MATRIX_SPEAKERS = 1 << 16  # a matrix keeps K² feature vectors for each speaker
 
 
 def score_listed(scorer: RawScorer, test: Utterances, enroll_rows: Ints, test_rows: Ints) -> Floats:
     height = len(scorer.speakers)
-    if height * len(test) > _PAIR_COST * len(enroll_rows) or height > MAX_MATRIX_SPEAKERS:
+    if height * len(test) > _PAIR_COST * len(enroll_rows):
         return scorer.pairs(test, enroll_rows, test_rows)
-    width = max(1024, _MATRIX_SCORES // height)
+    width = max(128, _MATRIX_SCORES // height)
     if len(test) <= width:
         return _pick(scorer.matrix(test), enroll_rows, test_rows)
     scores = np.empty(len(enroll_rows))
@@ -27,12 +26,15 @@ def score_listed(scorer: RawScorer, test: Utterances, enroll_rows: Ints, test_ro
     return scores
 
 
-def compact(size: int, *lists: Ints) -> tuple[Ints, list[Ints]]:
-    """The rows that these lists use, and the lists again as places among those rows."""
+def compact(size: int, *lists: Ints, exact: bool) -> tuple[Ints, list[Ints]]:
+    """The rows that these lists use, and the lists again as places among those rows.
+
+    Unless `exact`, a few unused rows are kept, since dropping them would mean copying all the rest.
+    """
     used = np.zeros(size, bool)
     for rows in lists:
         used[rows] = True
-    if used.all():
+    if used.mean() >= (1 if exact else 0.95):
         return np.arange(size), list(lists)
     places = np.cumsum(used, dtype=np.int32) - 1
     return np.flatnonzero(used), [places[rows] for rows in lists]

@@ -1,31 +1,47 @@
 """From a model and raw vectors to final scores: mixture, then cohort, then calibration."""
 
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, blocks
-from kaldi_mplda.errors import InputError, naming, warn
+from kaldi_mplda.errors import InputError, memory_for, naming, warn
 from kaldi_mplda.inference.binding import BoundCalibration, enrolment_of
+from kaldi_mplda.inference.calibrated import CalibratedScorer
 from kaldi_mplda.inference.checks import check_utterances
+from kaldi_mplda.inference.cosine import CosineScorer
 from kaldi_mplda.inference.kernels import RawScorer
-from kaldi_mplda.inference.normalisation import Cohort, normalise, sample_cohort
+from kaldi_mplda.inference.normalisation import Cohort, normalise
 from kaldi_mplda.inference.paper_scorers import HardDecisionScorer, combining_scorer
 from kaldi_mplda.inference.preparation import Preparer
 from kaldi_mplda.inference.recording import reduce_to_recording
-from kaldi_mplda.inference.routing import MAX_MATRIX_SPEAKERS, compact, score_listed
+from kaldi_mplda.inference.routing import compact, score_listed
 from kaldi_mplda.limits import MAX_SEGMENTS
 from kaldi_mplda.model.backend import Backend, checked_thresholds, digest
-from kaldi_mplda.model.local_steps import Crowding
-from kaldi_mplda.scores.calibration import PreparedCalibration, Quality, fit_calibration
+from kaldi_mplda.scores.calibration import Quality, fit_calibration
+from kaldi_mplda.scores.regression import PreparedCalibration, floored
 from kaldi_mplda.settings import ScoringSettings
 from kaldi_mplda.utterances import Speakers, Utterances, as_utterances, as_vectors
+
+_RECORDING_SCORES = 1 << 23
+
+
+def raw_scorer(prepare: Preparer, speakers: Speakers) -> RawScorer:
+    if prepare.backend.is_cosine:
+        return CosineScorer(prepare.backend.preprocessing, speakers)
+    hard = prepare.backend.alignment == "hard"
+    return (HardDecisionScorer if hard else combining_scorer)(prepare, speakers)
 
 
 class Scorer:
     """A model with its scoring settings. It checks the utterances that it is given."""
 
-    def __init__(self, backend: Backend, settings: ScoringSettings) -> None:
+    def __init__(
+        self, backend: Backend, settings: ScoringSettings, with_floor: bool = True
+    ) -> None:
+        self._with_floor = with_floor
         if settings.mean is not None:
             backend = backend.centred_on(as_vectors(settings.mean).ravel())
         if settings.snr_thresholds is not None and backend.alignment != "hard":
@@ -38,10 +54,16 @@ class Scorer:
             kaldi_norm = "simple" if settings.simple_length_normalization else "plda"
         top_n = settings.top_n if (settings.top_n or np.inf) < len(backend.mixture) else None
         self.backend, self.settings = backend, settings
+        self.stored = None if settings.raw_scores else backend.calibration
         self._prepare = Preparer(backend, top_n, kaldi_norm)
         self.cohort = self._cohort()
         if settings.calibration:
             settings.calibration.check(self._valid_for())
+
+    def with_settings(self, with_floor: bool = True, **changes: Any) -> "Scorer":
+        """A scorer of the same model, which keeps the mean and thresholds that it has taken."""
+        settings = replace(replace(self.settings, mean=None, snr_thresholds=None), **changes)
+        return Scorer(self.backend, settings, with_floor and self._with_floor)
 
     def check(
         self, utterances: Utterances, side: str, missing_snr: str | None = None
@@ -61,22 +83,26 @@ class Scorer:
             self.settings.calibration.check_enrolment(speakers)
         return speakers
 
-    def raw(self, speakers: Speakers) -> RawScorer:
-        hard = self.backend.alignment == "hard"
-        return (HardDecisionScorer if hard else combining_scorer)(self._prepare, speakers)
+    def enrol(self, speakers: Speakers) -> RawScorer:
+        """Their scorer, before the cohort, the floor and the user's own calibration."""
+        raw = raw_scorer(self._prepare, speakers)
+        return CalibratedScorer(raw, self.backend, self.stored) if self.stored else raw
 
     def matrix(self, speakers: Speakers, test: Utterances) -> Floats:
         speakers, test = self.check_speakers(speakers), self.check(test, "test")
-        parts = [Enrolled(self, part).matrix(test) for part in speakers.split(MAX_MATRIX_SPEAKERS)]
-        return parts[0] if len(parts) == 1 else np.vstack(parts)
+        return Enrolled(self, speakers).matrix(test)
 
     def pairs(self, speakers: Speakers, test: Utterances, rows: Ints, columns: Ints) -> Floats:
         """Score listed pairs. Only the vectors that they name are checked and prepared."""
-        used_rows, (own_rows,) = compact(len(speakers), rows)
-        used_columns, (own_columns,) = compact(len(test), columns)
+        exact = any(
+            side.snr is not None and np.isnan(side.snr).any()
+            for side in (speakers.utterances, test)
+        )
+        used_rows, (own_rows,) = compact(len(speakers), rows, exact=exact)
+        used_columns, (own_columns,) = compact(len(test), columns, exact=exact)
         shared = test is speakers.utterances and speakers.one_each
         if shared and len(np.intersect1d(used_rows, used_columns, True)) > len(used_rows) / 2:
-            used, (own_rows, own_columns) = compact(len(test), rows, columns)
+            used, (own_rows, own_columns) = compact(len(test), rows, columns, exact=exact)
             speakers = self.check_speakers(speakers.take(used))
             test = speakers.utterances
         else:
@@ -84,15 +110,27 @@ class Scorer:
             test = self.check(test.take(used_columns), "test")
         return Enrolled(self, speakers).pairs(test, own_rows, own_columns)
 
-    def recording(self, segments: Utterances, target_energy: float) -> Floats:
-        """Every pair of one recording's checked segments, after a PCA of their own."""
+    def recording(self, segments: Utterances, target_energy: float | None) -> Floats:
+        """Every pair of one recording's checked segments, in single precision."""
         if len(segments) > MAX_SEGMENTS:
             raise InputError(f"{len(segments)} segments are more than the limit, {MAX_SEGMENTS}")
+        if target_energy is None:
+            target_energy = 1 if self.stored or self.backend.is_cosine else 0.5
         if not 0 <= target_energy <= 1:
             raise InputError(f"the target energy must be from 0 to 1, not {target_energy}")
-        backend = reduce_to_recording(self.backend, segments.vectors, target_energy)
-        scorer = Scorer(backend, replace(self.settings, mean=None, snr_thresholds=None))
-        return Enrolled(scorer, Speakers.of(segments)).matrix(segments)
+        scorer, backend = self, reduce_to_recording(self.backend, segments.vectors, target_energy)
+        if backend is not self.backend:
+            if self.stored:
+                warn("the model's calibration does not hold after a PCA, so the scores are raw")
+            scorer = Scorer(
+                backend, replace(self.settings, mean=None, snr_thresholds=None, raw_scores=True)
+            )
+        enrolled, size = Enrolled(scorer, Speakers.of(segments)), len(segments)
+        with memory_for(f"scoring {size} segments", "a pair takes 4 bytes, so split the recording"):
+            scores = np.empty((size, size), np.float32)
+        for columns in blocks(size, max(256, _RECORDING_SCORES // size)):
+            scores[:, columns] = enrolled.matrix(segments.take(columns))
+        return scores
 
     def calibrate(
         self, speakers: Speakers, test: Utterances, pairs: Ints, is_target: Bools, p_target: float
@@ -104,31 +142,36 @@ class Scorer:
         fitted = fit_calibration(scores, is_target, pairs, *qualities, p_target)
         return BoundCalibration(fitted, self._valid_for(), enrolment_of(speakers))
 
+    def finish(self, scores: Floats) -> Floats:
+        """Apply the floor of the stored calibration, in place."""
+        if self.stored and self._with_floor:
+            scores = floored(scores, float(self.stored.floor[0]))
+        return _finite(scores)
+
     def _cohort(self) -> Cohort | None:
-        settings, weight = self.settings, self.settings.cohort_weight
+        settings = self.settings
         if settings.cohort is None:
-            if settings.cohort_snr is not None:
-                raise InputError("cohort_snr was given without a cohort")
+            if settings.cohort_snr is not None or settings.cohort_speakers is not None:
+                raise InputError("cohort_snr or cohort_speakers was given without a cohort")
             return None
         with naming("cohort"):
-            if len(whole := as_utterances(settings.cohort, settings.cohort_snr)) < 2:
-                raise InputError("it needs at least 2 vectors")
-        by_row = bool(settings.calibration and settings.calibration.is_version_1)
-        sample = sample_cohort(self.check(whole, "cohort"), settings.cohort_size, by_row)
-        # The crowding scale is a normalisation already, and a full one on top of it overshoots.
-        usual = 0.5 if self.backend.preprocessing.find(Crowding) else 1.0
-        return Cohort(sample, settings.cohort_top, usual if weight is None else weight, self.raw)
+            whole = as_utterances(settings.cohort, settings.cohort_snr)
+        self.check(whole, "cohort")
+        with naming(whole.files.get("vectors", "cohort")):
+            return Cohort.of(whole, self.backend, settings, self.enrol)
 
     def _valid_for(self) -> dict[str, str]:
         """Everything that shapes a score, for a calibration to be bound to."""
         cohort = "none"
         if self.cohort:
-            impostors = self.cohort.impostors
+            impostors, sizes = self.cohort.impostors.utterances, self.cohort.impostors.sizes
             used = impostors.vectors, impostors.snr if self.backend.uses_snr else None
             sample = digest([None if part is None else part.astype(np.float32) for part in used])
+            sample += "" if self.cohort.impostors.one_each else f"-in-{len(sizes)}-speakers"
             cohort = f"top-{self.cohort.top}-of-{sample}-weight-{self.cohort.weight:g}"
+        raw = self.backend.calibration and not self.stored
         return {
-            "model": self.backend.digest(),
+            "model": self.backend.digest() + ("-raw" if raw else ""),
             "top-n": str(self._prepare.top_n or "exact"),
             "length-normalization": self._prepare.kaldi_norm or "none",
             "cohort": cohort,
@@ -136,20 +179,35 @@ class Scorer:
 
 
 class Enrolled:
-    """Checked speakers, prepared once for any number of checked tests."""
+    """Checked speakers, prepared once for any number of checked tests.
 
-    def __init__(self, scorer: Scorer, speakers: Speakers) -> None:
-        self.scorer, self.speakers, self._raw = scorer, speakers, scorer.raw(speakers)
-        self._moments = scorer.cohort.enroll_moments(self._raw) if scorer.cohort else np.empty(0)
+    `moments` are their cohort moments, if those are known already.
+    """
 
-    def matrix(self, test: Utterances) -> Floats:
+    def __init__(self, scorer: Scorer, speakers: Speakers, moments: Floats | None = None) -> None:
+        self.scorer, self.speakers, self._raw = scorer, speakers, scorer.enrol(speakers)
+        if moments is None:
+            moments = (
+                scorer.cohort.enroll_moments(self._raw)
+                if scorer.cohort
+                else np.empty((0, len(speakers)))
+            )
+        self.moments = moments
+
+    def matrix(self, test: Utterances, test_moments: Floats | None = None) -> Floats:
         test = _single(test)
         scores = self._raw.matrix(test)
         if self.scorer.cohort:
-            moments = self._test_moments(self.scorer.cohort, test)
-            scores = normalise(scores, self._moments[:, :, None], moments)
-        calibration = self._calibration(test)
-        return _finite(calibration.apply_matrix(scores) if calibration else scores)
+            moments = (
+                self._test_moments(self.scorer.cohort, test)
+                if test_moments is None
+                else test_moments
+            )
+            for rows in blocks(len(scores), 1 + (1 << 16) // len(test)):
+                scores[rows] = normalise(scores[rows], self.moments[:, rows, None], moments)
+        if calibration := self._calibration(test):
+            return _finite(calibration.apply_matrix(scores, overwrite=True))
+        return self.scorer.finish(scores)
 
     def pairs(self, test: Utterances, rows: Ints, columns: Ints) -> Floats:
         test = _single(test)
@@ -157,29 +215,34 @@ class Enrolled:
         if self.scorer.cohort:
             moments = self._test_moments(self.scorer.cohort, test)
             for b in blocks(len(scores), 1 << 16):
-                sides = self._moments.take(rows[b], axis=1), moments.take(columns[b], axis=1)
+                sides = self.moments.take(rows[b], axis=1), moments.take(columns[b], axis=1)
                 scores[b] = normalise(scores[b], *sides)
         if calibration := self._calibration(test):
-            scores = calibration.apply_pairs(scores, np.column_stack([rows, columns]))
-        return _finite(scores)
+            return _finite(calibration.apply_pairs(scores, np.array([rows, columns]).T))
+        return self.scorer.finish(scores)
 
     def _test_moments(self, cohort: Cohort, test: Utterances) -> Floats:
         same = test is self.speakers.utterances and self.speakers.one_each
         symmetric = self.scorer.backend.alignment != "hard"
-        return self._moments if same and symmetric else cohort.test_moments(test)
+        return self.moments if same and symmetric else cohort.test_moments(test)
 
     def _calibration(self, test: Utterances) -> PreparedCalibration | None:
         bound = self.scorer.settings.calibration
-        qualities = map(quality_of, (self.speakers, Speakers.of(test)))
-        return bound.calibration.prepare(*qualities) if bound else None
+        return (
+            bound.calibration.prepare(self._quality, quality_of(Speakers.of(test)))
+            if bound
+            else None
+        )
+
+    @cached_property
+    def _quality(self) -> Quality:
+        return quality_of(self.speakers)
 
 
 def quality_of(speakers: Speakers) -> Quality:
     """A speaker has the mean SNR of its utterances, and their total duration."""
-    snr, durations, votes = speakers.utterances.snr, speakers.utterances.durations, speakers.votes()
-    if snr is not None:
-        with np.errstate(invalid="ignore"):
-            snr = speakers.sum(votes * np.nan_to_num(snr)) / speakers.sum(votes * ~np.isnan(snr))
+    durations, votes = speakers.utterances.durations, speakers.votes()
+    snr = speakers.average(speakers.utterances.snr, votes)
     return Quality(snr, None if durations is None else speakers.sum(votes * durations))
 
 

@@ -6,27 +6,23 @@ whose members have models of the same kinds.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import comb
 from typing import Protocol
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, group_rows
-from kaldi_mplda.inference.preparation import Features, Prepared, Preparer
-from kaldi_mplda.linalg import diagonalise, row_dots
+from kaldi_mplda.arrays import Floats, Ints, group_rows, group_sums
+from kaldi_mplda.inference.preparation import ALL, Features, Prepared, Preparer
+from kaldi_mplda.linalg import row_dots
 from kaldi_mplda.model.bases import Bases
-from kaldi_mplda.model.posterior import FactorPosterior, precisions
 from kaldi_mplda.utterances import Speakers
-
-_MAX_BLENDS = 10
 
 
 class SpeakerModel(Protocol):
-    def enroll_features(self, component: int) -> Features:
+    def enroll_features(self, component: int, dims: slice = ALL) -> Features:
         """The enrolment's half of the term for a test utterance in `component`."""
 
-    def test_features(self, part: Prepared, j: int) -> Features:
+    def test_features(self, part: Prepared, j: int, dims: slice = ALL) -> Features:
         """The test's half of the term for the j-th component that `part` keeps."""
 
 
@@ -47,11 +43,11 @@ class OneVector:
     def component(self) -> int:
         return self.part.components[self.j]
 
-    def enroll_features(self, component: int) -> Features:
-        return self.part.canonical(self.j, component)
+    def enroll_features(self, component: int, dims: slice = ALL) -> Features:
+        return self.part.canonical(self.j, component, dims)
 
-    def test_features(self, part: Prepared, j: int) -> Features:
-        return part.canonical(j, self.component)
+    def test_features(self, part: Prepared, j: int, dims: slice = ALL) -> Features:
+        return part.canonical(j, self.component, dims)
 
 
 class KnownFactor:
@@ -64,42 +60,26 @@ class KnownFactor:
     """
 
     def __init__(
-        self, bases: Bases, gain: Floats, counts: Floats, linear: Floats, log_weights: Floats
+        self, bases: Bases, blend: Floats, counts: Floats, linear: Floats, log_weights: Floats
     ) -> None:
-        """`gain` is B (M, M), `counts` is n, and `linear` (n, M) is L z. The features get the
-        precision of `log_weights`."""
-        self._bases, self._gain, self._counts, self._linear = bases, gain, counts, linear
-        self._log_weights, self._dtype = log_weights, log_weights.dtype
-        self._frames: dict[int, tuple[Floats, Floats, Floats]] = {}
+        """B is this `blend` (K,) of the B_k, `counts` is n, and `linear` (n, M) is L z. The
+        features get the precision of `log_weights`."""
+        self._bases, self._blend, self._counts, self._linear = bases, tuple(blend), counts, linear
+        values, vectors, _ = bases.frame(self._blend, None)
+        self._own_bias = log_weights - _gaussian(linear @ vectors, counts, values)[1]
+        self._dtype = log_weights.dtype
 
-    @cached_property
-    def _own_bias(self) -> Floats:
-        values, vectors = np.linalg.eigh(self._gain)
-        return self._log_weights - _gaussian(self._linear @ vectors, self._counts, values)[1]
+    def enroll_features(self, component: int, dims: slice = ALL) -> Features:
+        values, axes, _ = self._bases.frame(self._blend, component)
+        p = self._linear @ axes[:, dims]
+        d, bias = _gaussian(p, self._counts, values[dims])
+        return np.hstack([d * p, (d - 1) / 2], dtype=self._dtype), bias + self._own_bias * (
+            not dims.start
+        )
 
-    def _frame(self, component: int) -> tuple[Floats, Floats, Floats]:
-        if component not in self._frames:
-            unit = np.eye(len(self._gain)) + self._bases.gains[component]
-            values, axes = diagonalise(unit, self._gain)
-            self._frames[component] = values, axes, self._bases.projections[component] @ axes
-        return self._frames[component]
-
-    def enroll_features(self, component: int) -> Features:
-        values, axes, _ = self._frame(component)
-        p = self._linear @ axes
-        d, bias = _gaussian(p, self._counts, values)
-        return np.hstack([d * p, (d - 1) / 2], dtype=self._dtype), bias + self._own_bias
-
-    def test_features(self, part: Prepared, j: int) -> Features:
-        projection = self._frame(part.components[j])[2].astype(part.coordinates.dtype)
-
-        size = projection.shape[1]
-
-        def project(y: Floats, features: Floats) -> float:
-            np.square(np.matmul(y, projection, out=features[:, :size]), out=features[:, size:])
-            return 0
-
-        return part.features(j, 2 * size, project)
+    def test_features(self, part: Prepared, j: int, dims: slice = ALL) -> Features:
+        u = part.project(j, self._bases.frame(self._blend, part.components[j])[2][:, dims])
+        return np.hstack([u, np.square(u)]), part.log_weights[j] * (not dims.start)
 
 
 def _gaussian(p: Floats, counts: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -135,11 +115,12 @@ def _mean_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Grou
     assert speakers.utterances.counts is not None
     for part in prepare(speakers.utterances):
         n = speakers.utterances.counts[part.rows]
-        terms = zip(part.components, part.coordinates, part.log_weights, strict=True)
-        models: list[SpeakerModel] = [
-            KnownFactor(bases, bases.gains[k], n, n[:, None] * (y @ bases.projections[k]), log_w)
-            for k, y, log_w in terms
-        ]
+        models: list[SpeakerModel] = []
+        for j, k in enumerate(part.components):
+            linear = n[:, None] * part.project(j, bases.projections[k])
+            models.append(
+                KnownFactor(bases, np.eye(len(bases.means))[k], n, linear, part.log_weights[j])
+            )
         groups.append(Group(rows[part.rows], models))
     return groups
 
@@ -157,32 +138,29 @@ def _pooled_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Gr
     parts = prepare(speakers.utterances)
     dtype = np.result_type(*(part.coordinates for part in parts))
     for part in parts:
-        present, starts = np.unique(owners[part.rows], return_index=True)
-        for k, y, log_w in zip(part.components, part.coordinates, part.log_weights, strict=True):
-            weights[part.rows, k] = w = shares[part.rows] * np.exp(log_w)
-            sums[present] += np.add.reduceat(y * w[:, None], starts) @ bases.projections[k]
-    counts = speakers.sum(weights)
-
-    even = np.ones((1, len(bases.means))) / len(bases.means)
-    posterior = FactorPosterior(bases.gains, even)
+        present, numbers = np.unique(owners[part.rows], return_inverse=True)
+        for j, k in enumerate(part.components):
+            weights[part.rows, k] = w = shares[part.rows] * np.exp(part.log_weights[j])
+            sums[present] += group_sums(part.project(j, bases.projections[k]) * w[:, None], numbers)
+    counts, (posterior, sizes) = speakers.sum(weights), bases.typical
     z = posterior.means(counts, sums @ posterior.basis) @ posterior.basis.T
-    # The size of B_k: how much it adds to log|L| for a typical speaker.
-    sizes = (np.linalg.inv(precisions(even, bases.gains)) * bases.gains).sum(axis=(1, 2)) + 1e-300
-    blends, labels = np.unique(round_blends(counts), axis=0, return_inverse=True)
+    blends, labels = np.unique(
+        round_blends(counts, prepare.max_blends), axis=0, return_inverse=True
+    )
     groups = []
     for label, members in group_rows(labels.ravel()):
         gain = np.tensordot(blends[label], bases.gains, axes=1)
         n = counts[members] @ sizes / (blends[label] @ sizes)
         linear = z[members] + n[:, None] * (z[members] @ gain)
-        model = KnownFactor(bases, gain, n, linear, np.zeros(len(members), dtype))
+        model = KnownFactor(bases, blends[label], n, linear, np.zeros(len(members), dtype))
         groups.append(Group(rows[members], [model]))
     return groups
 
 
-def round_blends(counts: Floats) -> Floats:
+def round_blends(counts: Floats, most: int = 10) -> Floats:
     """Round each row's proportions to whole steps (thirds if K = 3) by largest remainder."""
     size = counts.shape[1]
-    steps = max([2] + [q for q in range(1, 10) if comb(q + size - 1, q) <= _MAX_BLENDS])
+    steps = max([min(2, most)] + [q for q in range(1, 10) if comb(q + size - 1, q) <= most])
     exact = steps * counts / counts.sum(axis=1, keepdims=True)
     whole = np.floor(exact)
     ranks = np.argsort(np.argsort(whole - exact, axis=1, kind="stable"), axis=1)

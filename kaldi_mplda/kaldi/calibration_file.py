@@ -1,41 +1,37 @@
-"""The calibration file. docs/model-files.md gives the layout."""
+"""The calibration file and the fusion file. docs/model-files.md gives their layouts."""
 
 from os import PathLike, fspath
 
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.inference.binding import ENROLMENTS, BoundCalibration
 from kaldi_mplda.kaldi.envelope import begin_file, open_file, read_array, read_choice, read_version
+from kaldi_mplda.kaldi.objects import Reader, Writer
 from kaldi_mplda.kaldi.streams import display_name, open_output
 from kaldi_mplda.scores.calibration import Calibration
+from kaldi_mplda.scores.fusion import Fusion
 
-VERSION = 2
-_MATRICES = {
-    "log_slope": "<LogSlope>",
-    "offset": "<Offset>",
-    "enroll_ranges": "<EnrollRanges>",
-    "test_ranges": "<TestRanges>",
+VERSION, FUSION_VERSION = 2, 1
+_ARRAYS = {
+    "pivot": ("<Pivot>", 1),
+    "floor": ("<Floor>", 1),
+    "log_slope": ("<LogSlope>", None, None),
+    "offset": ("<Offset>", None, None),
+    "enroll_ranges": ("<EnrollRanges>", None, None),
+    "test_ranges": ("<TestRanges>", None, None),
 }
 
 
 def load_calibration(path: str | PathLike[str]) -> BoundCalibration:
     """Read a calibration file, by any `path` that a command takes."""
-    reader, token = open_file(fspath(path))
+    reader = _open(fspath(path), "<MpldaCalibration>", "calibration")
     with naming(display_name(fspath(path))):
-        if token != b"<MpldaCalibration>":
-            raise InputError(f"not a calibration: it starts with {quoted(token)}")
         version = read_version(reader, VERSION)
         valid_for = dict(word.partition("=")[::2] for word in reader.field("<ValidFor>").tokens())
         if version == 1:
             enrolment = "several" if reader.field("<PooledEnrollment>").integer() else "one"
         else:
             enrolment = read_choice(reader, "<Enrollment>", [*ENROLMENTS, "one", "several"])
-        pivot = read_array(reader, "<Pivot>", 1)
-        floor = read_array(reader, "<Floor>", 1)
-        matrices = {
-            name: read_array(reader, label, None, None) for name, label in _MATRICES.items()
-        }
-        reader.field("</MpldaCalibration>")
-        return BoundCalibration(Calibration(pivot, floor, **matrices), valid_for, enrolment)
+        return BoundCalibration(_read_rest(reader, "</MpldaCalibration>"), valid_for, enrolment)
 
 
 def save_calibration(
@@ -45,10 +41,40 @@ def save_calibration(
     writer = begin_file("<MpldaCalibration>", VERSION, binary)
     writer.field("<ValidFor>", [f"{name}={value}" for name, value in bound.valid_for.items()])
     writer.field("<Enrollment>", bound.enrolment)
-    writer.field("<Pivot>", bound.calibration.pivot)
-    writer.field("<Floor>", bound.calibration.floor)
-    for name, label in _MATRICES.items():
-        writer.field(label, getattr(bound.calibration, name))
-    writer.token("</MpldaCalibration>")
-    with open_output(fspath(path)) as stream:
+    _write_rest(writer, bound.calibration, "</MpldaCalibration>", fspath(path))
+
+
+def load_fusion(path: str | PathLike[str]) -> Fusion:
+    """Read a fusion file, by any `path` that a command takes."""
+    reader = _open(fspath(path), "<MpldaFusion>", "fusion")
+    with naming(display_name(fspath(path))):
+        read_version(reader, FUSION_VERSION)
+        return Fusion(read_array(reader, "<Weights>", None), _read_rest(reader, "</MpldaFusion>"))
+
+
+def save_fusion(fusion: Fusion, path: str | PathLike[str], binary: bool = False) -> None:
+    """Write `fusion`, which `fit_fusion` returns, to `path`, as text unless `binary`."""
+    writer = begin_file("<MpldaFusion>", FUSION_VERSION, binary)
+    writer.field("<Weights>", fusion.weights)
+    _write_rest(writer, fusion.calibration, "</MpldaFusion>", fspath(path))
+
+
+def _open(name: str, first: str, kind: str) -> Reader:
+    reader, token = open_file(name)
+    if token != first.encode():
+        raise InputError(f"{display_name(name)}: not a {kind}: it starts with {quoted(token)}")
+    return reader
+
+
+def _read_rest(reader: Reader, last: str) -> Calibration:
+    arrays = {name: read_array(reader, token, *shape) for name, (token, *shape) in _ARRAYS.items()}  # type: ignore[arg-type]
+    reader.field(last)
+    return Calibration(**arrays)
+
+
+def _write_rest(writer: Writer, calibration: Calibration, last: str, name: str) -> None:
+    for array, (token, *_) in _ARRAYS.items():
+        writer.field(str(token), getattr(calibration, array))
+    writer.token(last)
+    with open_output(name) as stream:
         stream.write(writer.data)

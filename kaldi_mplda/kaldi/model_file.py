@@ -1,7 +1,8 @@
 """The model file, ours or Kaldi's `<Plda>`. docs/model-files.md gives the layout."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +24,12 @@ from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.kaldi_plda import KaldiPlda, as_kaldi
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import STEPS, Preprocessing
+from kaldi_mplda.model.quality import QualityModel, StoredCalibration
 from kaldi_mplda.model.step import Step
 from kaldi_mplda.settings import ALIGNMENTS, POOLINGS, as_options, from_options
 
 VERSION = 2
+COSINE = "builtin:cosine"
 _KINDS = {kind.name: kind for kind in STEPS}
 # Version 1 always has three steps, which it writes first, and lists the others by these names.
 _VERSION_1_STEPS = {
@@ -39,6 +42,10 @@ _VERSION_1_STEPS = {
 
 
 def read_model(rxfilename: str) -> Backend:
+    if (name := rxfilename.strip().lower()).startswith("builtin:"):
+        if name != COSINE:
+            raise InputError(f"{rxfilename}: the only built-in model is {COSINE}")
+        return Backend.cosine()
     reader, token = open_file(rxfilename)
     with naming(display_name(rxfilename)):
         if token == b"<Plda>":
@@ -53,7 +60,7 @@ def read_model(rxfilename: str) -> Backend:
 
 def model_bytes(backend: Backend, binary: bool) -> bytes:
     """A model that came from Kaldi stays a `<Plda>`."""
-    if backend.from_kaldi:
+    if backend.trained("to save").from_kaldi:
         return plda_bytes(as_kaldi(backend), binary)
     gate, mixture = backend.gate, backend.mixture
     writer = begin_file("<MixturePlda>", VERSION, binary)
@@ -63,8 +70,7 @@ def model_bytes(backend: Backend, binary: bool) -> bytes:
     writer.field("<TrainingRanges>", backend.ranges)
     writer.field("<Steps>", [step.name for step in backend.preprocessing])
     for step in backend.preprocessing:
-        for array in fields(step):
-            writer.field(array.metadata["token"], getattr(step, array.name))
+        _write_arrays(writer, step)
     writer.field("<GateWeights>", gate.weights)
     writer.field("<GateMeans>", gate.means)
     writer.field("<GateStds>", gate.stds)
@@ -76,6 +82,14 @@ def model_bytes(backend: Backend, binary: bool) -> bytes:
         writer.field("<Thresholds>", backend.thresholds)
         for cohort in backend.level_cohorts:
             writer.field("<Cohort>", cohort)
+    parts = {
+        "quality": backend.quality,
+        "learned-gate": backend.learned_gate,
+        "calibration": backend.calibration,
+    }
+    writer.field("<Parts>", [name for name, part in parts.items() if part])
+    for part in filter(None, (backend.quality, backend.calibration)):
+        _write_arrays(writer, part)
     writer.token("</MixturePlda>")
     return bytes(writer.data)
 
@@ -94,6 +108,11 @@ def array_bytes(values: Floats, binary: bool) -> bytes:
     writer = Writer(binary)
     writer.array(values)
     return bytes(writer.data)
+
+
+def _write_arrays(writer: Writer, part: Any) -> None:
+    for array in fields(part):
+        writer.field(array.metadata["token"], getattr(part, array.name))
 
 
 def _read_plda(reader: Reader) -> KaldiPlda:
@@ -120,10 +139,19 @@ def _read_backend(reader: Reader) -> Backend:
     if alignment == "hard":
         thresholds = checked_thresholds(reader.field("<Thresholds>").vector(), len(mixture))
         cohorts = [read_array(reader, "<Cohort>", None, len(steps.centre)) for _ in gate.weights]
-    reader.field("</MixturePlda>")
-    return Backend(
+    backend = Backend(
         steps, mixture, gate, alignment, pooling, ranges, thresholds, tuple(cohorts), settings
     )
+    if parts := reader.field("<Parts>").tokens() if version > 1 else []:
+        if parts[0] != "quality" or not set(parts[1:]) <= {"learned-gate", "calibration"}:
+            raise InputError("<Parts> may name quality, and after it learned-gate and calibration")
+        quality = _read_arrays(reader, QualityModel, {"R": len(steps.centre) + 1})
+        stored = _read_arrays(reader, StoredCalibration, {}) if "calibration" in parts else None
+        backend = replace(
+            backend, quality=quality, learned_gate="learned-gate" in parts, calibration=stored
+        )
+    reader.field("</MixturePlda>")
+    return backend
 
 
 def _read_steps(reader: Reader, version: int) -> tuple[Preprocessing, int]:
@@ -139,24 +167,26 @@ def _read_steps(reader: Reader, version: int) -> tuple[Preprocessing, int]:
     steps, sizes = list[Step](), dict[str, int]()
     for name in names:
         if version == 1 and name == "power":  # it comes before the whitening
-            steps.insert(1, _read_step(reader, name, {"D": len(steps[0].arrays()["centre"])}))
+            steps.insert(
+                1, _read_arrays(reader, _KINDS[name], {"D": len(steps[0].arrays()["centre"])})
+            )
             continue
-        steps.append(_read_step(reader, name, sizes))
+        steps.append(_read_arrays(reader, _KINDS[name], sizes))
         with np.errstate(all="ignore"):
             sizes = {"D": steps[-1](np.ones((1, sizes["D"]))).shape[1]}
         check_dimension(sizes["D"])
     return Preprocessing(tuple(steps)), sizes["D"]
 
 
-def _read_step(reader: Reader, name: str, sizes: dict[str, int]) -> Step:
+def _read_arrays(reader: Reader, kind: Any, sizes: dict[str, int]) -> Any:
     """`sizes` has the letters of `stored` that are known so far, and gets the others."""
     arrays = []
-    for array in fields(_KINDS[name]):
+    for array in fields(kind):
         words = array.metadata["shape"]
         shape = [int(w) if w.isdigit() else prod(sizes.get(c, 0) for c in w) or None for w in words]
         arrays.append(read_array(reader, array.metadata["token"], *shape))
         sizes.update(zip(words, arrays[-1].shape, strict=True))
-    return _KINDS[name](*arrays)
+    return kind(*arrays)
 
 
 def _read_gate(reader: Reader) -> Gate:

@@ -12,6 +12,7 @@ from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Wh
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.model.quality import QualityModel, StoredCalibration
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.utterances import Utterances
 
@@ -28,6 +29,9 @@ class Backend:
         level_cohorts: K of (n, D0) for the hard decision, each level's raw vectors for Z-norm.
         settings: those that train this model again.
         from_kaldi: it came from a `<Plda>`, and has Kaldi's own length normalisation.
+        quality: for a learned gate and for the calibration.
+        learned_gate: the gate goes by the effective SNR of `quality`, not by the measured one.
+        calibration: from raw scores to log-likelihood ratios.
     """
 
     preprocessing: Preprocessing
@@ -40,10 +44,34 @@ class Backend:
     level_cohorts: tuple[Floats, ...] = ()
     settings: TrainingSettings = field(default_factory=TrainingSettings)
     from_kaldi: bool = False
+    quality: QualityModel | None = None
+    learned_gate: bool = False
+    calibration: StoredCalibration | None = None
+
+    @classmethod
+    def cosine(cls) -> "Backend":
+        """The plain cosine, for vectors of any dimension. Its mixture is empty."""
+        nothing = Mixture(np.zeros((1, 0)), np.zeros((1, 0, 0)), np.zeros((1, 0, 0)))
+        steps, ranges = Preprocessing((LengthNormalisation(),)), np.array([[0, 0], [0, np.inf]])
+        return cls(steps, nothing, Gate.flat(np.ones(1)), "snr", "posterior", ranges)
+
+    @property
+    def is_cosine(self) -> bool:
+        return not self.mixture.means.size
+
+    def trained(self, purpose: str) -> "Backend":
+        """This model, for something that the cosine cannot do."""
+        if self.is_cosine:
+            raise InputError(
+                f"the cosine has no parameters {purpose}; train a model, "
+                "on speakers that ivector-mplda-cluster finds if there are no labels"
+            )
+        return self
 
     @property
     def input_dimension(self) -> int:
-        return len(self.preprocessing.centre)
+        """0 for the cosine with no mean, which takes any."""
+        return len(self.preprocessing.centre) if self.preprocessing.find(Centring) else 0
 
     @property
     def uses_snr(self) -> bool:
@@ -59,8 +87,15 @@ class Backend:
         alone = replace(self, gate=Gate.flat(np.ones(1)), alignment="snr")
         return [replace(alone, mixture=self.mixture.component(k)) for k in range(len(self.mixture))]
 
+    def measure(self, utterances: Utterances) -> Floats:
+        """The measures of quality, (n, 4)."""
+        assert self.quality
+        return self.quality.measure(utterances, self.preprocessing.centre)
+
     def log_gate(self, utterances: Utterances) -> Floats:
         """log γ, (n, K)."""
+        if self.quality and self.learned_gate:
+            return self.gate.log_posteriors(self.quality.effective_snr(self.measure(utterances)))
         if self.uses_snr and utterances.snr is not None:
             return self.gate.log_posteriors(utterances.snr)
         if self.uses_posteriors and utterances.posteriors is not None:
@@ -70,6 +105,8 @@ class Backend:
 
     def ungated(self, utterances: Utterances) -> Ints:
         """The rows that have no SNR or posteriors to go by, so that the vector alone decides."""
+        if self.learned_gate:
+            return np.arange(0)
         if self.uses_snr and utterances.snr is not None:
             return np.flatnonzero(np.isnan(utterances.snr))
         given = self.uses_posteriors and utterances.posteriors is not None
@@ -82,7 +119,7 @@ class Backend:
         return replace(self, preprocessing=self.preprocessing.centred_on(mean), level_cohorts=moved)
 
     def check_dimension(self, dimension: int, what: str = "each vector") -> None:
-        if dimension != self.input_dimension:
+        if self.input_dimension not in (0, dimension):
             raise InputError(
                 f"{what} has dimension {dimension}, but the model takes {self.input_dimension}"
             )
@@ -97,8 +134,12 @@ class Backend:
         arrays += [*self.level_cohorts, self.thresholds]
         arrays += [mixture.means, mixture.loadings, mixture.residuals]
         arrays += [gate.weights, gate.means, gate.stds]
+        for part in (self.quality, self.calibration):
+            arrays += vars(part).values() if part else []
         normalised = steps.find(LengthNormalisation) is not None
-        return digest(arrays, f"{self.alignment} {self.pooling} {normalised}")
+        return digest(
+            arrays, f"{self.alignment} {self.pooling} {normalised}" + " learned" * self.learned_gate
+        )
 
 
 def digest(arrays: list[Floats | None], text: str = "") -> str:

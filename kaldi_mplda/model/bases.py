@@ -12,13 +12,14 @@ This is Eq. 13 of 2015 with both sides centred first; as printed, that equation 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.linalg import diagonalise, gram
+from kaldi_mplda.linalg import diagonalise, gram, spectrum
+from kaldi_mplda.model.posterior import FactorPosterior, precisions
 from kaldi_mplda.parallel import parallel_map
 
 
@@ -49,13 +50,16 @@ class Bases:
 
         psi, axes = zip(*parallel_map(own, range(len(means))), strict=True)
         self.means = means
-        self.rank = min(loadings.shape[1:])
         self.psi = np.array(psi)
+        self.rank = max(1, min(loadings.shape[2], int((self.psi > 1e-10).sum(axis=1).max())))
         self.psi[:, self.rank :] = 0
         self.axes = np.array(axes) / np.sqrt(1 + self.psi[:, None])
-        self.loadings = np.swapaxes(self.axes, 1, 2) @ loadings
-        self.log_dets = np.linalg.slogdet(residuals)[1] + np.log1p(self.psi).sum(axis=1)
+        self._raw_loadings = loadings
+        roots = np.diagonal(np.linalg.cholesky(residuals), axis1=1, axis2=2)
+        self.log_dets = 2 * np.log(roots).sum(axis=1) + np.log1p(self.psi).sum(axis=1)
         self._canonicals: dict[tuple[int, int], Canonical] = {}
+        self._changes: dict[tuple[int, int], tuple[Floats, Floats]] = {}
+        self.frame = lru_cache(64)(self._frame)
 
     def astype(self, dtype: type[np.floating[Any]]) -> tuple[Floats, Floats]:
         """The axes and the means, in the precision of the work."""
@@ -66,6 +70,10 @@ class Bases:
         return self.axes.astype(np.float32), self.means.astype(np.float32)
 
     @cached_property
+    def loadings(self) -> Floats:
+        return np.swapaxes(self.axes, 1, 2) @ self._raw_loadings
+
+    @cached_property
     def projections(self) -> Floats:
         """(K, D, M): y @ projections[k] is b_k = V_kᵀ Σ_k⁻¹ (x - m_k)."""
         return self.loadings * (1 + self.psi[:, :, None])
@@ -74,6 +82,32 @@ class Bases:
     def gains(self) -> Floats:
         """B_k = V_kᵀ Σ_k⁻¹ V_k, (K, M, M)."""
         return np.swapaxes(self.loadings, 1, 2) @ self.projections
+
+    def change(self, source: int, target: int) -> tuple[Floats, Floats]:
+        """M and c such that y @ M + c turns one component's coordinates into another's."""
+        if (source, target) not in self._changes:
+            matrix = np.linalg.solve(self.axes[source], self.axes[target])
+            shift = (self.means[source] - self.means[target]) @ self.axes[target]
+            self._changes[source, target] = matrix, shift
+        return self._changes[source, target]
+
+    def _frame(self, blend: tuple[float, ...], component: int | None) -> tuple[Floats, ...]:
+        """λ and U with Uᵀ (I + B_t) U = I and Uᵀ B U = diag(λ), where B blends the B_k.
+
+        The third result takes y to Uᵀ b_t. With no test `component` t, B_t is 0.
+        """
+        gain = np.tensordot(blend, self.gains, axes=1)
+        if component is None:
+            return *spectrum(gain), np.empty(0)
+        values, axes = diagonalise(np.eye(len(gain)) + self.gains[component], gain)
+        return values, axes, self.projections[component] @ axes
+
+    @cached_property
+    def typical(self) -> tuple[FactorPosterior, Floats]:
+        """For pooling: a solver, and how much each B_k adds to log|L| for a typical speaker."""
+        even = np.ones((1, len(self.means))) / len(self.means)
+        sizes = (np.linalg.inv(precisions(even, self.gains)) * self.gains).sum(axis=(1, 2))
+        return FactorPosterior(self.gains, even), sizes + 1e-300
 
     def canonical(self, own: int, other: int) -> Canonical:
         """The side of component `own` when the other utterance is in component `other`."""
@@ -87,14 +121,18 @@ class Bases:
         parallel_map(lambda pair: self._decompose(*pair), due)
 
     def _decompose(self, s: int, t: int) -> None:
+        left: Floats
+        right: Floats
         if s == t:
             psi = self.psi[s, : self.rank]
             rho, gap = psi / (1 + psi), 1 / (1 + psi)
             left = right = np.ones(self.rank)
         else:
             loadings = self.loadings[:, : self.rank]
-            left, rho, right = np.linalg.svd(loadings[s] @ loadings[t].T)
-            right, gap = right.T, np.maximum(1 - rho, 1e-15)
+            cross = loadings[s] @ loadings[t].T
+            squares, right = spectrum(cross.T @ cross)  # its SVD, in half the time
+            rho = np.sqrt(squares)
+            left, gap = cross @ right / np.maximum(rho, 1e-7), np.maximum(1 - rho, 1e-15)
         unshared = gap * (1 + rho)  # 1 - ρ², without cancellation
         scale, half_constant = np.sqrt(rho / unshared), float(-np.log(unshared).sum() / 4)
         self._canonicals[t, s] = Canonical(right * scale, rho, half_constant)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats
+from kaldi_mplda.arrays import Floats, thinned
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.linalg import (
     VARIANCE_FLOOR,
@@ -61,8 +61,8 @@ class Power(Step):
             raise InputError(f"<Power> is {self.power[0]:g}, but must be above 0 and at most 1")
 
     @classmethod
-    def suits(cls, vectors: Floats) -> bool:
-        return bool(vectors.min() >= 0)
+    def suits(cls, data: "TrainingSet") -> bool:
+        return bool(thinned(data.corpus.utterances.vectors, 1000).min() >= 0)
 
     @classmethod
     def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:

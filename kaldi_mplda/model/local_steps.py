@@ -3,7 +3,7 @@
 None of them may store anything that stands for one training speaker: people share model files.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 CLUSTER_SPEAKERS = 10  # the fewest speakers that a stored mean may be the average of
 _CLUSTERS = 32
-_DIRECTIONS = 6
+_DIRECTIONS = 3
 _BETWEEN_WEIGHT = 0.6
 _LANDMARKS = 512
 _NEAREST_SHARE = 0.025
@@ -84,9 +84,23 @@ class LocalCentring(Step):
         labels = cluster_speakers(means, _CLUSTERS)
         centres = group_means(means, labels)
         # Sharpness: one unit of the softmax is the spread of dot products between strangers.
-        spread = np.linalg.norm((y.T * weights) @ y / len(means))
+        spread = float(np.linalg.norm((y.T * weights.astype(y.dtype)) @ y / len(means)))
         keys = scaled_to_length(centres) / spread
         return cls(keys, np.log(np.bincount(labels)), settings.local_centring * centres)
+
+    def anonymous(self, x: Floats) -> Step:
+        """Merge each cluster of too few speakers into its nearest."""
+        keys, sizes, shifts = self.keys.copy(), np.exp(self.log_sizes), self.shifts.copy()
+        while len(sizes) > 1 and sizes[small := sizes.argmin()] < CLUSTER_SPEAKERS - 0.5:
+            rest = np.arange(len(sizes)) != small
+            near = np.where(rest, keys @ keys[small], -np.inf).argmax()
+            sizes[near] += sizes[small]
+            shifts[near] += sizes[small] / sizes[near] * (shifts[small] - shifts[near])
+            keys[near] = (
+                shifts[near] * np.linalg.norm(keys[near]) / (np.linalg.norm(shifts[near]) or 1)
+            )
+            keys, sizes, shifts = keys[rest], sizes[rest], shifts[rest]
+        return LocalCentring(keys, np.log(sizes), shifts)
 
     def __call__(self, y: Floats) -> Floats:
         weights = np.exp(log_normalised(y @ self.keys.T + self.log_sizes))
@@ -113,25 +127,25 @@ class LocalWhitening(Step):
     def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:
         if not (strength := settings.local_whitening):
             return None
-        (y, speakers), plda = data.sample(), data.estimate(settings, True)
+        (y, speakers), plda = data.sample(1000, 20), data.estimate(settings, True)
         psi, basis = diagonalise(
             toward_isotropy(plda.residuals[0], 0.05), toward_isotropy(gram(plda.loadings[0]), 0.1)
         )
-        u, sizes = y @ basis, np.bincount(speakers)
+        u, sizes = y @ basis.astype(y.dtype), np.bincount(speakers)
         shares, means = np.sqrt(sizes) / np.sqrt(sizes).sum(), group_means(u, speakers)
-        r, centre = u - means[speakers], shares @ means
+        r, centre = u - means.astype(u.dtype)[speakers], shares @ means
         z = means - centre
         spreads = np.sqrt(shares @ z[:, :_DIRECTIONS] ** 2) + 1e-30
         kinds = shares[:, None] * z[:, :_DIRECTIONS] / spreads  # weighted; mean 0, variance 1
         z[:, :_DIRECTIONS] = 0
 
         def within(weights: Floats) -> Floats:
-            return (r.T * (weights / sizes)[speakers]) @ r
+            return ((r.T * (weights / sizes).astype(r.dtype)[speakers]) @ r).astype(float)
 
         # How far each speaker's own covariance lies from the mean one gives the slopes' error.
         average, parts = within(shares), (r[rows] for _, rows in group_rows(speakers))
         own = np.array([(gram(p if len(p) < len(psi) else p.T) ** 2).sum() for p in parts])
-        shared = np.add.reduceat(row_dots(r @ average, r), run_starts(sizes))
+        shared = np.add.reduceat(row_dots(r @ average.astype(r.dtype), r), run_starts(sizes))
         distances = own / sizes**2 - 2 * shared / sizes + (average**2).sum()
 
         d = 1 / (1 + 2 * psi)
@@ -165,11 +179,7 @@ class Crowding(Step):
 
     name = "crowding"
     seen_by_em = False
-    candidates = (
-        TrainingSettings(crowding=0.08, crowding_own=1.0),
-        TrainingSettings(crowding=0.05, crowding_own=0.25),
-    )
-    margin = -1
+    candidates = (TrainingSettings(crowding=0.06, crowding_own=0.5),)
     landmarks: Floats = stored("<Landmarks>", "L D")
     biases: Floats = stored("<LandmarkBiases>", "L")
     axes: Floats = stored("<OwnAxes>", "N D")
@@ -203,6 +213,17 @@ class Crowding(Step):
         mean, spread, strength = self.scaling
         deviations = np.clip((self.measure(y) - mean) / spread, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
         return y * np.exp(strength * deviations)[:, None]
+
+    def anonymous(self, x: Floats) -> Step:
+        """Draw new landmarks, and scale their measure to match the old one."""
+        scale = self.landmarks.std() / (self.biases.std() or 1)
+        drawn = _imaginary_speakers(np.column_stack([self.landmarks, scale * self.biases]))
+        new = replace(self, landmarks=drawn[:, :-1].copy(), biases=drawn[:, -1] / (scale or 1))
+        (mean, spread, strength), (before, after) = (
+            self.scaling,
+            (s.measure(x) for s in (self, new)),
+        )
+        return replace(new, scaling=np.array([mean + (after - before).mean(), spread, strength]))
 
     def measure(self, y: Floats) -> Floats:
         scores = y @ self.landmarks.T + self.biases

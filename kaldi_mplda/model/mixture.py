@@ -25,6 +25,10 @@ class Mixture:
     def __len__(self) -> int:
         return len(self.means)
 
+    def __reduce__(self) -> tuple[type, tuple[Floats, ...]]:
+        """Pickle the parameters alone, without what scoring has derived from them."""
+        return Mixture, (self.means, self.loadings, self.residuals)
+
     @cached_property
     def bases(self) -> Bases:
         return Bases(self.means, self.loadings, self.residuals)

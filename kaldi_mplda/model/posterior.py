@@ -14,6 +14,7 @@ from kaldi_mplda.parallel import parallel_imap
 
 _EXACT_WORK = 5e8  # S M³ up to which every speaker gets an inverse of its own
 _GROUPS = 32
+_GROUP_WORK = 1e9  # and past this much of G M³, there are fewer groups, but at least four
 
 
 def precisions(counts: Floats, gains: Floats) -> Floats:
@@ -62,7 +63,12 @@ class FactorPosterior:
         if len(self.gains) == 1:
             return (weights.T @ (1 / (1 + counts @ self._diagonals)))[:, :, None] * np.eye(size)
         if not is_small(len(counts), size):
-            groups = [rows for _, rows in group_rows(_similar_counts(counts))]
+            groups = [
+                rows
+                for _, rows in group_rows(
+                    _similar_counts(counts, int(np.clip(_GROUP_WORK / size**3, 4, _GROUPS)))
+                )
+            ]
             weights = np.array([weights[rows].sum(axis=0) for rows in groups])
             counts = np.array([counts[rows].mean(axis=0) for rows in groups])
 
@@ -77,15 +83,15 @@ class FactorPosterior:
 
 def is_small(n_speakers: int, n_factors: int) -> bool:
     """Whether exact arithmetic for every speaker costs next to nothing."""
-    return n_speakers <= _GROUPS or n_speakers * max(n_factors, 16) ** 3 <= _EXACT_WORK
+    return n_speakers <= 4 or n_speakers * max(n_factors, 16) ** 3 <= _EXACT_WORK
 
 
-def _similar_counts(counts: Floats) -> Ints:
+def _similar_counts(counts: Floats, n_groups: int) -> Ints:
     """Label speakers by splitting, again and again, the group whose counts differ most."""
     points = np.log(counts + 0.5 * counts.mean(axis=1, keepdims=True))
     labels = np.zeros(len(points), np.intp)
     spreads = {0: points.var(axis=0) * len(points)}
-    for new in range(1, _GROUPS):
+    for new in range(1, n_groups):
         old = max(spreads, key=lambda label: spreads[label].max())
         if spreads[old].max() < 1e-12:
             break

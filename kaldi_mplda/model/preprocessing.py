@@ -30,16 +30,13 @@ STEPS: tuple[type[Step], ...] = (
     Crowding,
     Lda,
 )
-# Those that the search tries, in its order. Local whitening shifts scores by kind of speaker,
-# so it pays only once crowding evens that out.
-SEARCHED: tuple[type[Step], ...] = (LocalCentring, Power, Crowding, LocalWhitening)
 
 Kind = TypeVar("Kind", bound=Step)
 
 
 @dataclass(frozen=True, eq=False)
 class Preprocessing:
-    """Steps, applied in order. In a model, the first is always `Centring`."""
+    """Steps, applied in order. In a trained model, the first is always `Centring`."""
 
     steps: tuple[Step, ...] = ()
 
@@ -62,7 +59,8 @@ class Preprocessing:
         return self.steps[0].arrays()["centre"]
 
     def centred_on(self, mean: Floats) -> "Preprocessing":
-        return Preprocessing((Centring(mean.astype(float)), *self.steps[1:]))
+        rest = self.steps[isinstance(self.steps[0], Centring) :]
+        return Preprocessing((Centring(mean.astype(float)), *rest))
 
     def whiten(self, vectors: Floats) -> Floats:
         """Apply the steps that come before length normalisation."""
@@ -78,9 +76,8 @@ class Preprocessing:
         if not all(step.well_conditioned for step in self if isinstance(step, LinearStep)):
             return self
         # Rounding the centre moves every vector the same way, so it has to be small once whitened.
-        origin = power.offset if (power := self.find(Power)) else self.centre
-        if (whitening := self.find(Whitening)) and abs(
-            whitening(origin)
-        ).max() > SINGLE_PRECISION_GAIN:
-            return self
+        if whitening := self.find(Whitening):
+            origin = power.offset if (power := self.find(Power)) else self.centre
+            if abs(whitening(origin)).max() > SINGLE_PRECISION_GAIN:
+                return self
         return Preprocessing(tuple(step.single for step in self))

@@ -29,7 +29,6 @@ class Step:
     name: ClassVar[str]  # in the model file and in ivector-mplda-info
     seen_by_em: ClassVar[bool] = True  # if not, it corrects vectors for a finished mixture
     candidates: ClassVar[tuple[TrainingSettings, ...]] = ()  # for the search to try
-    margin: ClassVar[float] = 0  # the standard errors by which a candidate has to win
 
     @classmethod
     def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> "Step | None":
@@ -37,13 +36,17 @@ class Step:
         return cls()
 
     @classmethod
-    def suits(cls, vectors: Floats) -> bool:
-        """Whether the candidates are worth trying on raw vectors like these."""
+    def suits(cls, data: "TrainingSet") -> bool:
+        """Whether the candidates are worth trying on this raw data."""
         return True
 
     def __call__(self, x: Floats) -> Floats:
         """Transform (n, D) vectors, in the precision that they and the step's arrays have."""
         raise NotImplementedError
+
+    def anonymous(self, x: Floats) -> "Step":
+        """A like step that stores no single speaker. `x` is some of its input."""
+        return self
 
     @property
     def only_shifts(self) -> bool:

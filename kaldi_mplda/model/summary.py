@@ -15,10 +15,13 @@ _POOLINGS = {"posterior": "pooled into one posterior", "average": "mean of their
 
 
 def summary(backend: Backend) -> str:
+    if backend.is_cosine:
+        return "model: the plain cosine, for vectors of any dimension\n"
     gate, mixture = backend.gate, backend.mixture
     size, dimension, n_factors = mixture.loadings.shape
     preprocessing = ", ".join(step.name.replace("-", " ") for step in backend.preprocessing)
     kind = _ALIGNMENTS[backend.alignment] if size > 1 else "ordinary PLDA"
+    kind = "soft decision by a learned gate" if backend.learned_gate else kind
     facts = {
         "model": "Kaldi's <Plda>" if backend.from_kaldi else kind,
         "components (K)": size,
@@ -28,6 +31,12 @@ def summary(backend: Backend) -> str:
         "preprocessing": "as in ivector-plda-scoring" if backend.from_kaldi else preprocessing,
         "several enrolment utterances": _POOLINGS[backend.pooling],
     }
+    facts["scores"] = "calibrated log-likelihood ratios" if backend.calibration else "raw"
+    if backend.quality:
+        names = {"snr": "SNR", "durations": "duration"}
+        facts["quality judged from"] = ", ".join(
+            [*map(names.__getitem__, backend.quality.columns), "the vector"]
+        )
     if backend.uses_snr:
         facts["training SNR, 1% to 99%"] = "{:.1f} to {:.1f} dB".format(*backend.ranges[0])
     if backend.thresholds is not None:

@@ -7,9 +7,7 @@ With e and t short feature vectors made from the SNR and duration of a trial's t
 The first feature is 1, so A[0, 0] and B[0, 0] are the usual affine calibration, the first row and
 column hold what each side does alone, and the rest what they do together (matched noise, say).
 The slope is positive, so among trials of equal quality the order of the scores is kept.
-The floor says that a share exp(floor) of targets score as impostors do (a cold, another
-microphone), so no score is taken for certain proof against. A, B and the floor minimise the
-prior-weighted cross-entropy plus a light penalty.
+`regression` explains the floor, and fits A, B and it.
 """
 
 from __future__ import annotations
@@ -19,18 +17,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kaldi_mplda.arrays import Floats, Ints, blocks
+from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import InputError, warn
-from kaldi_mplda.scores.metrics import Cost, check_pairs, check_trials, per_trial
-from kaldi_mplda.scores.regression import Regression, floored
+from kaldi_mplda.scores.metrics import check_pairs, check_trials
+from kaldi_mplda.scores.regression import PreparedCalibration, for_trials, regress, thin_trials
+from kaldi_mplda.utterances import noise_share
 
 N_FEATURES = 5  # 1, noise share, its square, "SNR unknown", log duration
-# The penalty on the quality terms fades with more speakers, not with more trials of the same ones.
-_RIDGE_FLOOR, _RIDGE_ONE_SPEAKER = 1e-3, 3.0
-# The fit imagines this much of one more speaker, whose target trials all fail.
-_UNSEEN_FAILURE, _FEWEST_SPEAKERS = 0.1, 20
-_TRIALS_PER_CLASS = 200_000
-_BLOCK = 1 << 15
+TRIALS_PER_CLASS = 100_000
 
 
 @dataclass(frozen=True)
@@ -93,39 +87,6 @@ class Calibration:
         return PreparedCalibration(pivot, floor, e @ self.log_slope, e @ self.offset, t)
 
 
-@dataclass(frozen=True)
-class PreparedCalibration:
-    """A calibration bound to utterances. A side with one row stands for all of its utterances."""
-
-    pivot: float
-    floor: float
-    enroll_log_slope: Floats  # (n_enroll, 5) e'A
-    enroll_offset: Floats  # (n_enroll, 5) e'B
-    test_features: Floats  # (n_test, 5) t
-
-    def apply_matrix(self, scores: ArrayLike) -> Floats:
-        """Calibrate the (n_enroll, n_test) scores of every pair."""
-        llrs = np.asarray(scores, dtype=np.float64) - self.pivot
-        sizes = len(self.enroll_offset), len(self.test_features)
-        if llrs.ndim != 2 or any(n not in (1, m) for n, m in zip(sizes, llrs.shape, strict=True)):
-            raise InputError(f"scores of shape {llrs.shape} do not fit qualities for {sizes}")
-        work = self.enroll_log_slope @ self.test_features.T
-        llrs *= np.exp(work, out=work)
-        llrs += np.matmul(self.enroll_offset, self.test_features.T, out=work)
-        return floored(llrs, self.floor)
-
-    def apply_pairs(self, scores: ArrayLike, pairs: ArrayLike) -> Floats:
-        """Calibrate the (n,) scores of the (n, 2) enrolment and test row numbers `pairs`."""
-        llrs = np.asarray(scores, dtype=np.float64).ravel() - self.pivot
-        rows = check_pairs(pairs, llrs.size)
-        for block in blocks(len(llrs), _BLOCK):
-            e, t = rows[block, 0], _take(self.test_features, rows[block, 1])
-            llrs[block] *= np.exp(np.einsum("ij,ij->i", _take(self.enroll_log_slope, e), t))
-            llrs[block] += np.einsum("ij,ij->i", _take(self.enroll_offset, e), t)
-            llrs[block] = floored(llrs[block], self.floor)
-        return llrs
-
-
 def fit_calibration(
     scores: ArrayLike,
     is_target: ArrayLike,
@@ -145,7 +106,6 @@ def fit_calibration(
         p_target: the prior at which the fit should be best. It is not part of the output.
     """
     values, labels = check_trials(scores, is_target)
-    prior_log_odds = -Cost(p_target).threshold
     measures = _measures(enroll_quality), _measures(test_quality)
     if pairs is None:
         if any(len(side) > 1 for side in measures):
@@ -153,52 +113,22 @@ def fit_calibration(
         pairs = np.broadcast_to(0, (len(values), 2))
     rows = check_pairs(pairs, len(values))
 
-    targets, target_weights = _thin(np.flatnonzero(labels), values, hardest=-1)
-    others, other_weights = _thin(np.flatnonzero(~labels), values, hardest=1)
-    kept = np.concatenate([targets, others])
-    enroll, test = (_take(side, rows[kept, i]) for i, side in enumerate(measures))
-    enroll_ranges, test_ranges = _ranges(enroll), _ranges(test)
-
-    typical_target, typical_other = (
-        float(np.median(values[labels])),
-        float(np.median(values[~labels])),
-    )
-    if typical_target <= typical_other:
+    kept, weights = thin_trials(values, labels, TRIALS_PER_CLASS)
+    enroll, test = (for_trials(side, rows[kept, i]) for i, side in enumerate(measures))
+    ranges = _ranges(enroll), _ranges(test)
+    if np.median(values[labels]) <= np.median(values[~labels]):
         warn("targets score no higher than non-targets, so the calibration is of no use")
-    pivot = (typical_target + typical_other) / 2
-    centred = values[kept].astype(np.float64) - pivot
-    spread = float(np.median(np.abs(centred)) or np.abs(centred).max() or 1)
-    # Dividing by the prior's entropy gives the penalty the same strength at every prior.
-    entropy = -p_target * np.log2(p_target) - (1 - p_target) * np.log2(1 - p_target)
-    n_speakers = _effective_speakers(rows[targets])
-    strength = _RIDGE_FLOOR + _RIDGE_ONE_SPEAKER / n_speakers**2
-    ridge = np.full((2, N_FEATURES, N_FEATURES), strength)
-    ridge[:, 0, 0] = 0
-    regression = Regression(
-        scores=centred / spread,
-        signs=np.where(labels[kept], 1.0, -1.0),
-        weights=np.concatenate([p_target * target_weights, (1 - p_target) * other_weights])
-        / entropy,
-        enroll=_features(enroll, enroll_ranges),
-        test=_features(test, test_ranges),
-        prior_log_odds=prior_log_odds,
-        ridge=np.append(ridge.ravel() + 0.1 / min(len(targets), len(others)), 0),
-        failure_weight=p_target / entropy * _UNSEEN_FAILURE / max(n_speakers, _FEWEST_SPEAKERS),
-    )
-    parameters = regression.solve()
-    log_slope, offset = parameters[:-1].reshape(ridge.shape)
-    log_slope[0, 0] -= np.log(spread)
-    return Calibration(
-        np.array([pivot]), parameters[-1:], log_slope, offset, enroll_ranges, test_ranges
-    )
+    terms = np.einsum("ij,ik->ijk", _features(enroll, ranges[0]), _features(test, ranges[1]))
+    used = terms.any(axis=0)
+    n_speakers = effective_speakers(rows[labels])
+    fit = regress(values[kept], labels[kept], weights, (terms[:, used],) * 2, n_speakers, p_target)
+    log_slope, offset = np.zeros((2, N_FEATURES, N_FEATURES))
+    log_slope[used], offset[used] = fit.log_slope, fit.offset
+    return Calibration(np.array([fit.pivot]), np.array([fit.floor]), log_slope, offset, *ranges)
 
 
 def _measures(quality: Quality | None) -> Floats:
-    """(n, 2) noise share and log duration, NaN where unknown; one row if nothing is known.
-
-    The noise's share of the amplitude, 1 / (1 + 10^(SNR / 20)), levels off as the effect of noise
-    does, so that a nominal 100 dB lies next to a measured 40 dB.
-    """
+    """(n, 2) noise share and log duration, NaN where unknown; one row if nothing is known."""
     quality = quality or Quality()
     snr, duration = (
         np.asarray(np.nan if values is None else values, dtype=np.float64)
@@ -210,10 +140,9 @@ def _measures(quality: Quality | None) -> Floats:
         raise InputError(
             f"SNR and duration need one value an utterance, not {snr.shape}, {duration.shape}"
         )
-    if quality.duration is not None and not (np.isfinite(duration) & (duration > 0)).all():
+    if quality.duration is not None and (np.isinf(duration) | (duration <= 0)).any():
         raise InputError("durations must be positive and finite")
-    noise_share = (1 - np.tanh(snr * np.log(10) / 40)) / 2
-    return np.column_stack(np.broadcast_arrays(noise_share, np.log(duration)))
+    return np.column_stack(np.broadcast_arrays(noise_share(snr), np.log(duration)))
 
 
 def _ranges(measures: Floats) -> Floats:
@@ -238,13 +167,7 @@ def _features(measures: Floats, ranges: Floats) -> Floats:
     return np.column_stack([np.ones(len(noise)), noise, noise**2 / 2, 2 * unknown, duration])
 
 
-def _take(side: Floats, rows: Ints) -> Floats:
-    if len(side) == 1:
-        return np.broadcast_to(side, (len(rows), side.shape[1]))
-    return per_trial(side, rows)
-
-
-def _effective_speakers(target_pairs: Ints) -> float:
+def effective_speakers(target_pairs: Ints) -> float:
     """Roughly how many equally busy speakers these target trials are worth.
 
     A test utterance's first matching enrolment stands for its speaker.
@@ -254,18 +177,3 @@ def _effective_speakers(target_pairs: Ints) -> float:
     np.minimum.at(speakers, test_rows, target_pairs[:, 0])
     shares = np.unique(speakers[test_rows], return_counts=True)[1] / len(target_pairs)
     return float(1 / (shares @ shares))
-
-
-def _thin(trials: Ints, scores: Floats, hardest: int) -> tuple[Ints, Floats]:
-    """At most `_TRIALS_PER_CLASS` of one class's trials, and weights that sum to 1.
-
-    The hardest trials (highest `hardest * score`) carry most of the loss and are all kept.
-    A fixed sample stands in for the rest.
-    """
-    n, half = len(trials), _TRIALS_PER_CLASS // 2
-    if n <= _TRIALS_PER_CLASS:
-        return trials, np.full(n, 1 / n)
-    order = np.argpartition(scores[trials] * float(hardest), n - half)
-    easy = order[np.random.default_rng(0).choice(n - half, half, replace=False)]
-    weights = np.repeat([(n - half) / half, 1], half) / n
-    return trials[np.concatenate([easy, order[n - half :]])], weights

@@ -44,7 +44,7 @@ def plot_det(comparison: Comparison) -> Figure:
     for system, result in enumerate(overall.results):
         rates = np.array([result.curve.p_fa, result.curve.p_miss])
         best = int(np.searchsorted(result.curve.thresholds, result.metrics.min_dcf_threshold))
-        handles += axes.plot(*_probit(rates), **_style(system), markevery=[best])
+        handles += axes.plot(*_probit(rates), **_style(system), markevery=[])
         marked += [100 * rates[:, best], [result.metrics.eer_percent] * 2]
 
     # Show every marker and EER, but no rate so low that it rests on one or two errors.
@@ -57,6 +57,10 @@ def plot_det(comparison: Comparison) -> Figure:
         axis.set_ticks(_probit(ticks / 100), [f"{tick:g}" for tick in ticks])
         limits.append(_probit(ticks[[0, -1]] / 100))
     axes.set(xlim=limits[0], ylim=limits[1])
+    for system, percents in enumerate(np.array(marked)[::2]):
+        # On a short list the minimum can lie at no false alarms, off the axes: mark it at the edge.
+        place = np.clip(_probit(percents / 100), *np.transpose(limits))
+        axes.plot(*place, **_style(system), clip_on=False)
     axes.axline((0, 0), slope=1, color="0.6", linewidth=0.5, zorder=1)
     _label(axes, "False-alarm rate (%)", "Miss rate (%)")
     _legend(figure, handles, comparison.names)

@@ -39,7 +39,7 @@ def em_step(
     cross, moments, prior = _expect(stats, mixture)
     totals = stats.counts.sum(axis=0)
     borrowed = scarcity(stats) if len(mixture) > 1 else np.zeros(1)
-    loadings = _loadings(cross, moments, np.maximum(borrowed, tie_loadings))
+    loadings = _loadings(cross, moments, borrowed, tie_loadings)
     explained = (loadings @ moments - 2 * cross) @ np.swapaxes(loadings, 1, 2)
     residuals = _residuals(
         symmetric(stats.scatters + explained), totals, np.maximum(borrowed, tie_residuals), stats
@@ -104,7 +104,8 @@ def _expect(stats: Statistics, mixture: Mixture) -> tuple[Floats, Floats, Floats
     return cross, moments[:-1], moments[-1]
 
 
-def _loadings(cross: Floats, moments: Floats, ties: Floats) -> Floats:
+def _loadings(cross: Floats, moments: Floats, borrowed: Floats, tie: float) -> Floats:
+    ties = np.maximum(borrowed, tie)
     shared = np.linalg.solve(moments.sum(axis=0), cross.sum(axis=0).T).T if ties.any() else None
 
     def one(k: int) -> Floats:
@@ -114,6 +115,7 @@ def _loadings(cross: Floats, moments: Floats, ties: Floats) -> Floats:
         if shared is None:
             return own
         scale = (shared * cross[k]).sum() / max((shared @ moments[k] * shared).sum(), 1e-300)
+        scale += borrowed[k] * (1 - scale)  # a few vectors cannot even tell the size
         return (1 - ties[k]) * own + ties[k] * scale * shared
 
     return np.array(parallel_map(one, range(len(cross))))

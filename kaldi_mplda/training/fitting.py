@@ -17,22 +17,24 @@ from kaldi_mplda.training.training_set import TrainingSet
 _LEVEL_COHORT = 2000
 
 
-def fit_backend(data: TrainingSet, gate: Gate, settings: TrainingSettings) -> Backend:
-    """With one component, `gate` and the weights of `data` are ignored."""
+def fit_backend(data: TrainingSet, settings: TrainingSettings) -> Backend:
+    """With one component, the gate and the weights of `data` are ignored."""
     single, steps = settings.n_components == 1, Preprocessing()
     for kind in STEPS:
         if data.final and not single and not kind.seen_by_em:
-            _ = data.statistics  # the one pass that EM needs then serves these steps too
+            data.statistics(settings)  # the one pass that EM needs then serves these steps too
         step, data = data.fit_step(settings, kind)
         steps = steps.then(step) if step else steps
+    gate, gamma = (Gate.flat(np.ones(1)), data.gamma) if single else data.alignment(settings)
+    learned = settings.gate == "learned" and not single
     if data.final and not single:
-        for k in np.flatnonzero(scarcity(data.statistics)):
-            count = data.gamma[:, k].sum()
+        for k in np.flatnonzero(scarcity(data.statistics(settings))):
+            count = gamma[:, k].sum()
             warn(f"component {k + 1} has only about {count:.0f} vectors, so it borrows from others")
 
     thresholds, cohorts = None, []
     if settings.alignment == "hard" and not single:
-        levels = [data.gamma.argmax(axis=1) == k for k in range(len(gate.weights))]
+        levels = [gamma.argmax(axis=1) == k for k in range(len(gate.weights))]
         mixture = Mixture.side_by_side([_level_plda(data, level, settings) for level in levels])
         thresholds = np.array(settings.snr_thresholds or gate.boundaries(), float)
         cohorts = [_level_cohort(data.corpus.utterances.vectors, level) for level in levels]
@@ -41,13 +43,15 @@ def fit_backend(data: TrainingSet, gate: Gate, settings: TrainingSettings) -> Ba
     return Backend(
         steps,
         mixture,
-        Gate.flat(np.ones(1)) if single else gate,
+        gate,
         "snr" if single else settings.alignment or "snr",
         settings.pooling or "posterior",
         training_ranges(steps, data.corpus.utterances),
         thresholds,
         tuple(cohorts),
         settings,
+        quality=data.raw.quality if learned or settings.calibrated else None,
+        learned_gate=learned,
     )
 
 
@@ -65,7 +69,13 @@ def _level_cohort(vectors: Floats, level: Bools) -> Floats:
     """Imaginary impostors for Z-norm, with the mean and covariance of a level's raw vectors."""
     # A handful of vectors would show through their own mean and covariance.
     rows = np.flatnonzero(level if level.sum() >= 100 else np.ones_like(level))
-    x = vectors[rows[sample_rows(len(rows), 10 * _LEVEL_COHORT)]].astype(float)
+    return imaginary_vectors(
+        vectors[rows[sample_rows(len(rows), 10 * _LEVEL_COHORT)]].astype(float)
+    )
+
+
+def imaginary_vectors(x: Floats) -> Floats:
+    """Draws from the Gaussian that has the mean and covariance of these vectors."""
     half = np.random.default_rng(0).standard_normal((_LEVEL_COHORT // 2, x.shape[1]))
     half = half @ square_root(gram((x - x.mean(axis=0)).T) / len(x))
     return x.mean(axis=0) + np.vstack([half, -half])

@@ -11,19 +11,18 @@ from dataclasses import replace
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.model.gate import Gate
-from kaldi_mplda.model.preprocessing import SEARCHED
+from kaldi_mplda.model.preprocessing import STEPS
 from kaldi_mplda.parallel import parallel_imap
 from kaldi_mplda.progress import progress
 from kaldi_mplda.settings import TrainingSettings as Settings
 from kaldi_mplda.settings import as_options
-from kaldi_mplda.training.held_out import MIN_SPEAKERS, Fold, make_folds
+from kaldi_mplda.training.held_out import Fold
 from kaldi_mplda.training.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 
 _COMMON = Settings(
-    n_iterations=3,
+    n_iterations=1,
     mean_shrink=1.0,
     speaker_gain=1.3,
     tie_loadings=0.5,
@@ -46,38 +45,50 @@ _LADDERS = {
     "residual_shrink": (0.0, 0.05, 0.2, 0.45, 0.7, 0.9, 1.0),
     "speaker_shrink": (0.0, 0.05, 0.25, 0.6, 1.0),
 }
-_UNTIED = Settings(n_iterations=10, tie_loadings=0.0, tie_residuals=0.0)
+_UNTIED = Settings(tie_loadings=0.0, tie_residuals=0.0)
+# Held-out speakers share the training set's domain. What a few speakers show of their own region,
+# their mean above all, holds there and nowhere else.
+_FEW_SPEAKERS = 100
+_FROM_FEW = Settings(mean_shrink=25.0)
 
 
-def search(data: TrainingSet, gate: Gate, given: Settings, preset: Settings) -> Settings:
+def search(data: TrainingSet, folds: list[Fold], given: Settings, preset: Settings) -> Settings:
     """Fill in what `given` leaves open. `preset` has the rest, and K as the data allows it."""
-    fixed = replace(given, n_components=None, shrink="none")
+    fixed = replace(given, n_components=None, shrink="none", calibrated=preset.calibrated)
     base = replace(_COMMON.over(preset), noise_whitening=5.0 * data.has_copies)
-    folds = make_folds(data, gate)
     if not folds:
-        log.info("Holding out takes %d speakers with 2 recordings; shrinking firmly.", MIN_SPEAKERS)
         return fixed.over(_STARTS[0].over(base))
     judge = _Judge(folds, fixed)
     base = replace(base, n_components=1)  # one component is quick, and wants the same settings
 
-    best = judge.best_of(start.over(base) for start in _STARTS)
+    starts = [start.over(base) for start in _STARTS]
+    best = judge.best_of(starts[1:3])
+    best = judge.best_of([best, starts[0] if best is starts[1] else starts[3]])
+    if few := len(data.pooled.counts) < _FEW_SPEAKERS:
+        best = judge.prefer(starts[0], best, margin=2)
+    near_cosine = best is starts[0] or best is starts[1]
+    if few:
+        best = judge.prefer(_FROM_FEW.over(best), best, margin=3)
     # Asked for one component, stay within what Kaldi's own programs can express.
-    if given.n_components != 1:
-        for step in SEARCHED:
-            if step.suits(data.corpus.utterances.vectors):
-                best = judge.change(best, step.candidates, step.margin)
-    if data.has_copies:  # copies that are not marked would sway this step
-        best = judge.change(best, [Settings(noise_boost=float(not best.noise_boost))], margin=1)
+    for step in STEPS if given.n_components != 1 else ():
+        if step.candidates and step.suits(data):
+            best = judge.change(best, step.candidates, margin=3 * few)
     for name, ladder in _LADDERS.items():
         rung = int(np.argmin(np.abs(np.array(ladder) - getattr(best, name))))
         near = [Settings(**{name: value}) for value in ladder[max(rung - 1, 0) : rung + 2]]  # type: ignore[arg-type]
-        best = judge.change(best, near, margin=2)
+        best = judge.change(best, near, margin=2 + few)
 
     if preset.n_components != 1 and preset.alignment != "hard":
-        mixture = judge.change(replace(best, n_components=preset.n_components), [_UNTIED], margin=1)
-        free = given.n_components is None
-        best = judge.prefer(mixture, best, margin=1) if free else mixture
-    best = judge.prefer(_COSINE.over(base), best, margin=2)
+        mixture = replace(best, n_components=preset.n_components)
+        if given.alignment in (None, "vector") and preset.preset != "paper":
+            mixture = judge.change(mixture, [Settings(gate="learned")], margin=2 if few else -1)
+        if not near_cosine:
+            mixture = judge.change(mixture, [_UNTIED], margin=1)
+        best = judge.prefer(mixture, best, margin=1) if given.n_components is None else mixture
+    if near_cosine or few:
+        best = judge.prefer(
+            _COSINE.over(replace(base, mean_shrink=best.mean_shrink)), best, margin=2
+        )
     log.info(
         "Held-out error %.2f%%, the best of %d settings.",
         100 * judge.errors(best).mean(),
@@ -99,9 +110,9 @@ class _Judge:
 
     def errors(self, settings: Settings) -> Floats:
         """One value for each held-out speaker. What the user has fixed always stands."""
-        settings = replace(self._fixed.over(settings), snr_thresholds=None)
+        settings = replace(self._fixed.over(settings), snr_thresholds=None, calibrated=False)
         if (options := as_options(settings)) not in self._errors:
-            parts = parallel_imap(lambda fold: fold.errors(settings), self._folds)
+            parts = parallel_imap(lambda fold: fold.held.errors(fold.fit(settings)), self._folds)
             label = f"Trying settings {self.count + 1}"
             self._errors[options] = np.concatenate(list(progress(parts, label, len(self._folds))))
             log.debug("%.2f%%: %s", 100 * self._errors[options].mean(), " ".join(options))

@@ -4,6 +4,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.linalg import gram, leading_factors, spectrum, toward_isotropy
+from kaldi_mplda.model.local_steps import CLUSTER_SPEAKERS
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.statistics import Statistics, james_stein
@@ -15,10 +16,16 @@ def shrink(
     """`noise` (D, D) is added to each residual first."""
     means, loadings = mixture.means, mixture.loadings
     counts = stats.counts.sum(axis=0)
+    common = counts @ means / counts.sum()
+    # The mean of a component that a few speakers fill would stand for them, so it borrows too.
+    shares = stats.counts / np.maximum(counts, 1e-300)
+    own = np.minimum(1 / np.maximum((shares**2).sum(axis=0), 1e-300) / CLUSTER_SPEAKERS, 1) * (
+        counts > 0
+    )
+    means = means + ((1 - own**2)[:, None] * (common - means) if len(means) > 1 else 0)
     if settings.mean_shrink:
-        common = counts @ means / counts.sum()
         errors = np.trace(mixture.residuals, axis1=1, axis2=2) / np.maximum(counts, 1e-9)
-        means = james_stein(means - common, errors[:, None], settings.mean_shrink)
+        means = james_stein(means - common, errors[:, None], min(settings.mean_shrink, 1))
         means += stats.denoised(common, settings.mean_shrink)
     if settings.speaker_shrink:
         loadings = _isotropic_speakers(loadings, counts / counts.sum(), settings.speaker_shrink)

@@ -10,7 +10,7 @@ from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.parallel import parallel_imap
 
 _BLOCK_ROWS = 1024
-_NEGLIGIBLE_WEIGHT = 1e-9
+_NEGLIGIBLE_WEIGHT = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,9 @@ def accumulate(
 def james_stein(means: Floats, errors: Floats | float, share: float) -> Floats:
     """Shorten means by `share` of what the expected squared lengths of their `errors` explain."""
     squares = (means**2).sum(axis=-1, keepdims=True)
-    return means * (1 - share * errors / np.maximum(squares, np.maximum(errors, 1e-300)))
+    return means * np.maximum(
+        1 - share * errors / np.maximum(squares, np.maximum(errors, 1e-300)), 0
+    )
 
 
 def _scatter(x: Floats, weights: Floats) -> Floats:

@@ -14,10 +14,13 @@ from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whiteni
 from kaldi_mplda.model.gate import Gate, fit_gate
 from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
 from kaldi_mplda.settings import TrainingSettings, as_options, preset_of
+from kaldi_mplda.training.calibrating import calibrate_on_folds
+from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.em import VECTORS_PER_DIMENSION
 from kaldi_mplda.training.fitting import fit_backend
+from kaldi_mplda.training.held_out import MIN_SPEAKERS, make_folds
 from kaldi_mplda.training.search import search
-from kaldi_mplda.training.training_set import Corpus, TrainingSet
+from kaldi_mplda.training.training_set import TrainingSet
 from kaldi_mplda.utterances import Utterances
 
 log = logging.getLogger(__name__)
@@ -35,6 +38,9 @@ def train(
     """`speakers` numbers each utterance's speaker from 0. `given` holds what the user chose."""
     given = _implied(given, utterances)
     settings = given.over(preset_of(given))
+    if given.calibrated is None:
+        exportable = given.n_components == 1 or given.preset == "paper"
+        settings = replace(settings, calibrated=settings.shrink == "auto" and not exportable)
     if needs_snr(given):
         if utterances.snr is None:
             raise InputError(
@@ -42,20 +48,32 @@ def train(
                 "choose alignment='vector'"
             )
         utterances.check_snr(missing_snr, "training")
+    elif given.alignment == "vector" or not settings.calibrated:
+        utterances = replace(utterances, snr=None)
     corpus = _with_recordings(Corpus(utterances, speakers))
-    data = TrainingSet(corpus, np.ones((len(speakers), 1)), final=True)
+    data = TrainingSet(corpus, Gate.flat(np.ones(1)), np.ones((len(speakers), 1)), final=True)
     files = [name for column, name in utterances.files.items() if column in ("vectors", "speakers")]
     with naming(" and ".join(files) or "training"):
         _check_data(data)
     if given.noise_whitening and not data.has_copies:
         warn("no utterances are marked as copies (utt2uniq), so there is no noise to whiten")
-    gate, gamma = _align(data, settings)
-    data = data.weighted(gamma)
-    settings = replace(settings, n_components=len(gate.weights))
-    if settings.shrink == "auto":
-        settings = search(data, gate, given, settings)
+    data = data.weighted(*_align(data, settings))
+    settings = replace(settings, n_components=data.gamma.shape[1])
+
+    searching = settings.shrink == "auto"
+    folds = make_folds(data) if searching or settings.calibrated else []
+    if not folds and (searching or settings.calibrated):
+        warn(
+            f"holding speakers out takes {MIN_SPEAKERS} with 2 or more recordings each; "
+            "without that no setting is searched for, and the scores are raw"
+        )
+        settings = replace(settings, calibrated=False)
+    if searching:
+        settings = search(data, folds, given, settings)
         log.info("To train this model again: %s", " ".join(as_options(settings)))
-    return fit_backend(data, gate, settings)
+    calibration = calibrate_on_folds(folds, settings) if settings.calibrated else None
+    del folds
+    return replace(fit_backend(data, settings), calibration=calibration)
 
 
 def _implied(given: TrainingSettings, utterances: Utterances) -> TrainingSettings:
@@ -70,6 +88,8 @@ def _implied(given: TrainingSettings, utterances: Utterances) -> TrainingSetting
         given = replace(given, alignment="posteriors", n_components=size)
     elif given.alignment == "posteriors":
         raise InputError("the alignment 'posteriors' needs each utterance's posteriors")
+    if given.gate == "learned" and given.alignment in ("hard", "posteriors"):
+        raise InputError(f"the alignment {given.alignment!r} has no use for a learned gate")
     if given.snr_thresholds is not None:
         if given.alignment != "hard":
             raise InputError(

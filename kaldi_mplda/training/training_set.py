@@ -1,6 +1,7 @@
 """Training vectors as some preprocessing leaves them, and all that fitting asks of them."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
@@ -8,23 +9,26 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, sample_rows, shuffle_keys, thinned
+from kaldi_mplda.arrays import Floats, Ints, sample_rows, thinned
+from kaldi_mplda.model.basic_steps import Whitening
+from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.model.quality import QualityModel
 from kaldi_mplda.model.step import Step
 from kaldi_mplda.progress import progress
-from kaldi_mplda.settings import TrainingSettings
+from kaldi_mplda.settings import PLAIN, TrainingSettings
+from kaldi_mplda.training.corpus import SAMPLE_SPEAKERS, Corpus
 from kaldi_mplda.training.em import VECTORS_PER_DIMENSION, em_step, initial_mixture, objective
+from kaldi_mplda.training.quality_fit import fit_quality, quality_gate
 from kaldi_mplda.training.shrinkage import shrink
 from kaldi_mplda.training.statistics import Statistics, accumulate
-from kaldi_mplda.utterances import Utterances, recordings, votes
 
 log = logging.getLogger(__name__)
 Stage = TypeVar("Stage", bound=Callable[..., Any])
 
 _SINGLE_PRECISION_VALUES = 1_000_000
 _NOISE_RECORDINGS = 10_000
-_SAMPLE_SPEAKERS, _SAMPLE_VECTORS = 2000, 60_000
 
 
 class _Watched:
@@ -54,68 +58,33 @@ def _reused(stage: Stage) -> Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class Corpus:
-    """Raw utterances, and each one's speaker, numbered from 0."""
-
-    utterances: Utterances
-    speakers: Ints
-
-    def take(self, rows: Ints) -> "Corpus":
-        speakers = np.unique(self.speakers[rows], return_inverse=True)[1]
-        return Corpus(self.utterances.take(rows), speakers)
-
-    @cached_property
-    def recordings(self) -> Ints:
-        """The number of each utterance's recording, which its noisy copies share."""
-        return recordings(self.speakers, self.utterances.originals)
-
-    @cached_property
-    def votes(self) -> Floats:
-        return votes(self.recordings)[:, None]
-
-    def sample_rows(self, n_speakers: int = _SAMPLE_SPEAKERS, n_each: int | None = None) -> Ints:
-        """At most `n_each` utterances of at most `n_speakers` speakers, speaker by speaker.
-
-        Recordings are picked with all of their copies. By default the sample is large enough to
-        choose settings on, and no larger.
-        """
-        chosen = sample_rows(int(self.speakers.max()) + 1, n_speakers)
-        rows = self._shuffled[np.isin(self.speakers[self._shuffled], chosen)]
-        owners = self.speakers[rows]
-        places = np.arange(len(rows)) - np.searchsorted(owners, owners)
-        return rows[places < (n_each or _SAMPLE_VECTORS // len(chosen))]
-
-    @cached_property
-    def _shuffled(self) -> Ints:
-        """Rows by speaker and recording, in an order that does not depend on the table's."""
-        keys = shuffle_keys(self.utterances.vectors)
-        shared = np.bincount(self.recordings, keys) % 1
-        return np.lexsort((keys, shared[self.recordings], self.speakers))
-
-
-@dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """A corpus with its weights `gamma` (n, K), seen through `steps`.
+    """A corpus with a `gate` and the weights `gamma` (n, K) that it gives, seen through `steps`.
 
     The `final` fit shows its progress, and is the only one that its set is asked for.
     """
 
     corpus: Corpus
+    gate: Gate
     gamma: Floats
     final: bool = False
     steps: Preprocessing = field(default_factory=Preprocessing)
     parent: "TrainingSet | None" = None
     results: dict[tuple[Any, ...], list[Any]] = field(default_factory=dict, init=False)
+    _gathered: dict[str | None, Statistics] = field(default_factory=dict, init=False)
 
     @property
     def raw(self) -> "TrainingSet":
         return self.parent.raw if self.parent else self
 
-    def weighted(self, gamma: Floats) -> "TrainingSet":
+    def weighted(self, gate: Gate, gamma: Floats) -> "TrainingSet":
         """The same raw data with other weights. What does not depend on them is kept."""
-        other = replace(self, gamma=gamma)
+        other = replace(self, gate=gate, gamma=gamma)
         vars(other)["pooled"] = self.pooled
         return other
+
+    def take(self, rows: Ints) -> "TrainingSet":
+        return TrainingSet(self.corpus.take(rows), self.gate, self.gamma[rows])
 
     def then(self, step: Step) -> "TrainingSet":
         return replace(self, steps=self.steps.then(step), parent=self)
@@ -129,11 +98,12 @@ class TrainingSet:
         return step, self.then(step) if step and step.seen_by_em else self
 
     def sample(
-        self, n_speakers: int = _SAMPLE_SPEAKERS, n_each: int | None = None
+        self, n_speakers: int = SAMPLE_SPEAKERS, n_each: int | None = None
     ) -> tuple[Floats, Ints]:
         """Some preprocessed vectors, speaker by speaker, and their speakers, numbered from 0."""
         some = self.corpus.take(self.corpus.sample_rows(n_speakers, n_each))
-        return self.steps(some.utterances.vectors), some.speakers
+        steps = self.steps.quick if self._large else self.steps
+        return steps(some.utterances.vectors), some.speakers
 
     @property
     def has_copies(self) -> bool:
@@ -150,13 +120,32 @@ class TrainingSet:
         """The statistics of a single component; its mean may be that before a mere shift."""
         if self._source is not self:
             return self._source.pooled
-        if "statistics" in vars(self):
-            return self.statistics.pooled()
+        if self.final and self._gathered:
+            return next(iter(self._gathered.values())).pooled()
         return self.gather(self.corpus.speakers, self.corpus.votes)
 
+    def statistics(self, settings: TrainingSettings) -> Statistics:
+        """The statistics of all components."""
+        if (kind := settings.gate) not in self._gathered:
+            weights = self.alignment(settings)[1] * self.corpus.votes
+            self._gathered[kind] = self.gather(self.corpus.speakers, weights)
+        return self._gathered[kind]
+
+    def alignment(self, settings: TrainingSettings) -> tuple[Gate, Floats]:
+        """The gate, and γ."""
+        return self.raw._learned if settings.gate == "learned" else (self.gate, self.gamma)
+
     @cached_property
-    def statistics(self) -> Statistics:
-        return self.gather(self.corpus.speakers, self.gamma * self.corpus.votes)
+    def quality(self) -> QualityModel:
+        """Of the raw vectors."""
+        whitening = Whitening.fit(self, PLAIN).arrays()["matrix"]
+        return fit_quality(self.corpus.take(self.corpus.sample_rows()), self.mean, whitening)
+
+    @cached_property
+    def _learned(self) -> tuple[Gate, Floats]:
+        levels = self.quality.effective_snr(self.quality.measure(self.corpus.utterances, self.mean))
+        gate = quality_gate(levels, self.gamma.shape[1])
+        return gate, np.exp(gate.log_posteriors(levels))
 
     @cached_property
     def noise(self) -> Floats:
@@ -182,7 +171,7 @@ class TrainingSet:
     def gather(self, groups: Ints, weights: Floats) -> Statistics:
         """One pass over the vectors, in single precision if that saves time anyone notices."""
         vectors = self.corpus.utterances.vectors
-        large = vectors.size > _SINGLE_PRECISION_VALUES
+        large = self._large
         steps = self.steps.quick if large and self.parent else self.steps
         # Sums of squares lose less about a rough mean.
         some = self.steps(thinned(vectors, 200).astype(float))
@@ -195,10 +184,12 @@ class TrainingSet:
     @_reused
     def estimate(self, settings: TrainingSettings, single: bool) -> Mixture:
         """What EM makes of the data, with one component or with all."""
-        return self.run_em(self.pooled if single else self.statistics, settings)
+        return self.run_em(self.pooled if single else self.statistics(settings), settings)
 
     def run_em(self, stats: Statistics, settings: TrainingSettings) -> Mixture:
-        mixture = initial_mixture(stats, settings.n_factors or stats.means.shape[1])
+        # S speakers span no more than S factors. The rest are zero, and are added afterwards.
+        n_factors = min(settings.n_factors or stats.means.shape[1], stats.means.shape[1])
+        mixture = initial_mixture(stats, min(n_factors, len(stats.counts)))
         ties = (settings.tie_loadings or 0, settings.tie_residuals or 0) if len(mixture) > 1 else ()
         iterations = range(settings.n_iterations or 0)
         for iteration in progress(iterations, "EM") if self.final else iterations:
@@ -206,16 +197,22 @@ class TrainingSet:
             if self.final and log.isEnabledFor(logging.DEBUG):
                 value = objective(stats, mixture) / stats.counts.sum()
                 log.debug("EM iteration %d: objective %.6f a vector", iteration + 1, value)
-        return mixture
+        unused = (0, 0), (0, 0), (0, n_factors - mixture.loadings.shape[2])
+        return replace(mixture, loadings=np.pad(mixture.loadings, unused))
 
+    @_reused
     def mixture(self, settings: TrainingSettings, single: bool) -> Mixture:
         """The estimate after shrinkage."""
-        stats = self.pooled if single else self.statistics
+        stats = self.pooled if single else self.statistics(settings)
         return self.shrunk(self.estimate(settings, single), stats, settings)
 
     def shrunk(self, mixture: Mixture, stats: Statistics, settings: TrainingSettings) -> Mixture:
         noise = settings.noise_boost * self.noise if settings.noise_boost else 0
         return shrink(mixture, stats, noise, settings)
+
+    @property
+    def _large(self) -> bool:
+        return math.prod(self.corpus.utterances.vectors.shape) > _SINGLE_PRECISION_VALUES
 
     @property
     def _source(self) -> "TrainingSet":

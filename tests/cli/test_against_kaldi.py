@@ -110,6 +110,53 @@ def test_dense_scores(sh, corpus, mode, energy):
         assert_allclose(ours[key], theirs[key], atol=1e-3)
 
 
+@pytest.mark.parametrize("size", [2, 3])
+def test_with_few_segments_kaldi_depends_on_rounding_and_we_do_not(sh, corpus, size):
+    """Its PCA takes a direction in which the segments do not vary."""
+    keys = list(dict(kaldiio.load_ark("train/ivector.ark")))
+    sh(f"ivector-compute-plda {DATA} plda")
+    groups = [keys[start : start + 9 * size : 9] for start in range(0, 300, 30)]
+    lines = (f"r{i} {' '.join(own)}\n" for i, own in enumerate(groups))
+    (corpus / "reco2utt").write_text("".join(lines))
+    # The same vectors and model in another order of the dimensions, which can change no score.
+    vectors = {key: value[::-1].copy() for key, value in kaldiio.load_ark("train/ivector.ark")}
+    kaldiio.save_ark("turned.ark", vectors)
+    sh("ivector-compute-plda ark:train/spk2utt ark:turned.ark turned")
+    changes = []
+    for program in ("ivector-plda-scoring-dense", "ivector-mplda-score-dense"):
+        sh(
+            f"{program} plda ark:reco2utt ark:train/ivector.ark ark:one; {program} turned ark:reco2utt ark:turned.ark ark:two"
+        )
+        one, two = (
+            np.array([matrix for _, matrix in kaldiio.load_ark(name)]) for name in ("one", "two")
+        )
+        changes.append(abs(one - two).max())
+    assert changes[1] < 1e-3
+    assert changes[0] > 0.1 or size == 3  # three segments span two directions, which can be enough
+
+
+@pytest.mark.parametrize("stop", ["threshold=-0.5", "threshold=0", "threshold=1", "reco2num-spk"])
+def test_clustering_finds_the_speakers_that_kaldi_finds(sh, corpus, stop):
+    keys = list(dict(kaldiio.load_ark("train/ivector.ark")))
+    (corpus / "reco2utt").write_text(
+        "".join(f"r{i} {' '.join(keys[45 * i : 45 * i + 45])}\n" for i in range(6))
+    )
+    ours, theirs = (
+        (f"--{stop}",) * 2 if "=" in stop else (f"--{stop}=ark:n", f"--{stop}-rspecifier=ark:n")
+    )
+    sh(f"""
+        ivector-compute-plda {DATA} plda; awk '{{print $1, NR}}' reco2utt > n
+        ivector-plda-scoring-dense plda ark:reco2utt ark:train/ivector.ark ark:dense
+        agglomerative-cluster {theirs} ark:dense ark:reco2utt ark,t:theirs
+        ivector-mplda-cluster {ours} --reco2utt=ark:reco2utt plda ark:train/ivector.ark ark,t:ours
+    """)
+    one, other = (np.array(read_keys(name)).reshape(6, 45, 2) for name in ("ours", "theirs"))
+    assert (one[..., 0] == other[..., 0]).all()
+    assert (
+        (one[:, None, :, 1] == one[:, :, None, 1]) == (other[:, None, :, 1] == other[:, :, None, 1])
+    ).all()
+
+
 @pytest.mark.parametrize("table", ["ark,scp:dense.ark,dense.scp", "ark,t,scp:dense.ark,dense.scp"])
 def test_kaldi_clusters_our_dense_scores(sh, corpus, table):
     lines = [line.split() for line in (corpus / "train/spk2utt").read_text().splitlines()[:2]]

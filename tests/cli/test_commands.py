@@ -46,6 +46,8 @@ def test_help_and_exit_codes(sh, fails, command):
 def test_the_example_in_help_runs(sh, command):
     example = re.search(r"e\.g\.: (.*)", sh(f"{command} --help").stderr)[1]
     assert example.startswith(command)
+    if command.endswith("-fuse"):
+        sh(re.search(r"e\.g\.: (.*)", sh("ivector-mplda-train-fusion --help").stderr)[1])
     done = sh(example)
     assert done.stdout or "LOG" in done.stderr
 

@@ -24,19 +24,21 @@ from tests.reference import (
 TOLERANCE = {"atol": 1e-3, "rtol": 0}
 
 
-@pytest.fixture(params=["matrix", "picked", "listed"])
+@pytest.fixture(params=["matrix", "picked", "listed", "large matrix", "large listed"])
 def score(request, monkeypatch):
-    """Score every pair by one of the three routes, with blocks so small that all loops turn."""
+    """Score every pair by one of the routes, with blocks so small that all loops turn."""
     for module, name in [
         (preparation, "BLOCK_ROWS"),
         *((kernels, name) for name in ("_TEST_COLUMNS", "_PAIR_ROWS", "_GATHER_ROWS")),
     ]:
         monkeypatch.setattr(module, name, 3)
-    monkeypatch.setattr(routing, "_PAIR_COST", 0 if request.param == "listed" else 30)
+    monkeypatch.setattr(routing, "_PAIR_COST", 0 if "listed" in request.param else 30)
+    if "large" in request.param:
+        monkeypatch.setattr(preparation, "MANY_VALUES", 0)
 
     def run(model, enroll, test, *snr, **options):
         matrix = model.score_matrix(enroll, test, *snr, **options)
-        if request.param != "matrix":
+        if "matrix" not in request.param:
             pairs = np.random.default_rng(0).permutation(all_pairs(*matrix.shape))
             matrix[tuple(pairs.T)] = model.score_pairs(enroll, test, pairs, *snr, **options)
         return matrix

@@ -7,6 +7,7 @@ from tests.conftest import ROOT
 LAYERS = [
     {"cli"},
     {"estimator", "simulation"},
+    {"enrollment"},
     {"kaldi"},
     {"training"},
     {"inference"},

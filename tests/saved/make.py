@@ -11,7 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from kaldi_mplda import MixturePlda, Utterances, load_calibration, save_calibration
+from kaldi_mplda import (
+    MixturePlda,
+    Quality,
+    Utterances,
+    fit_fusion,
+    load_calibration,
+    load_fusion,
+    save_calibration,
+    save_fusion,
+)
 from kaldi_mplda.kaldi.model_file import plda_bytes
 from kaldi_mplda.model.local_steps import LocalWhitening
 from kaldi_mplda.simulation import Simulator
@@ -32,6 +41,8 @@ MODELS = {
     "hard": {"preset": "paper", "alignment": "hard"},
     "vector": {**PLAIN, "alignment": "vector"},
     "posteriors": {**PLAIN, "alignment": "posteriors"},
+    "default": {},
+    "learned": {**PLAIN, "gate": "learned", "calibrated": True},
     "every_step": {**PLAIN, **EVERY_STEP, "speaker_shrink": 0.3},
 }
 
@@ -39,6 +50,9 @@ MODELS = {
 def scores_of(file, probes):
     """What a saved file makes of the probes: singly, and with the first two as one speaker."""
     options = {}
+    if file.stem == "fusion":
+        quality, scores = Quality(probes["snr"]), np.transpose(probes["vectors"])[:2]
+        return load_fusion(file).apply(scores, np.indices((4, 2))[0], quality, quality)
     if file.stem == "calibration":
         options, file = {"calibration": load_calibration(file)}, file.with_name("every_step.bin")
     model, both = MixturePlda.load(file), Utterances.of(**probes)
@@ -66,9 +80,12 @@ def main(folder):
     pairs = np.argwhere(np.triu(np.ones((96, 96)), 1))
     is_target = np.equal(*sample.speakers[pairs.T])
     calibration = models["every_step"].calibrate(data, data, pairs, is_target)
+    systems = [models[name].score_pairs(data, data, pairs) for name in ("plain", "single")]
+    fusion = fit_fusion(systems, is_target, pairs, Quality(sample.snr), Quality(sample.snr))
     for suffix, binary in ((".bin", True), (".txt", False)):
         for name, model in models.items():
             model.save(folder / (name + suffix), binary)
+        save_fusion(fusion, folder / f"fusion{suffix}", binary)
         save_calibration(calibration, folder / f"calibration{suffix}", binary)
         (folder / f"kaldi{suffix}").write_bytes(
             plda_bytes(models["single"].to_kaldi().plda, binary)

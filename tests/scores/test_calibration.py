@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from kaldi_mplda.errors import DataWarning, InputError
-from kaldi_mplda.scores import calibration
+from kaldi_mplda.scores import calibration, regression
 from kaldi_mplda.scores.calibration import Quality, fit_calibration
 from kaldi_mplda.scores.metrics import compute_metrics
 
@@ -53,7 +53,7 @@ def test_new_trials_are_calibrated_in_every_snr_band(fitted):
 def test_without_qualities_it_is_logistic_regression_with_a_floor(p_target):
     scores, is_target = simulate(0, 10_000)[:2]
     prior = np.log(p_target / (1 - p_target))
-    unseen = calibration._UNSEEN_FAILURE / calibration._FEWEST_SPEAKERS
+    unseen = regression._UNSEEN_FAILURE / regression._FEWEST_SPEAKERS
 
     def llrs(x, slope, offset, floor):
         return np.logaddexp(slope * x + offset, floor)
@@ -121,7 +121,7 @@ def test_the_scale_of_the_scores_does_not_matter(scale, shift):
 def test_a_sample_stands_in_for_a_long_list(monkeypatch, p_target):
     scores, is_target, pairs, *sides, _ = simulate(0)
     whole = fit_calibration(scores, is_target, pairs, *sides, p_target)
-    monkeypatch.setattr(calibration, "_TRIALS_PER_CLASS", 4000)
+    monkeypatch.setattr(calibration, "TRIALS_PER_CLASS", 4000)
     sampled = fit_calibration(scores, is_target, pairs, *sides, p_target)
     a, b = (fit.prepare(*sides).apply_pairs(scores, pairs) for fit in (whole, sampled))
     assert 0 < abs((a - b).mean()) < 0.1

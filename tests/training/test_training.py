@@ -100,10 +100,18 @@ def test_speakers_with_one_utterance_among_the_others(settings):
 )
 def test_awkward_snrs(settings, snr, warning):
     train, test = draw()
-    model = trained(settings, changed(train, snr=snr), warning)
+    model = trained({"gate": "plain", **settings}, changed(train, snr=snr), warning)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)
         assert eer(scores(model, test), test) < 25
+
+
+def test_a_component_of_one_vector_borrows_and_does_not_store_it():
+    train = changed(draw()[0], snr=lambda snr: np.r_[0, np.where(snr < 20, 15.0, 100)[1:]])
+    model = trained({"shrink": "none"}, train, "borrows")
+    sizes = np.linalg.norm(model.loadings_, axis=(1, 2))
+    assert sizes[0] > 0.5 * sizes[1:].min()
+    assert np.linalg.norm(model.means_[0]) < 0.2 * np.linalg.norm(model.transform(train.vectors[0]))
 
 
 def test_posteriors_with_an_empty_component():

@@ -1,0 +1,58 @@
+"""The SNR and duration tables that a calibration or a fusion goes by."""
+
+from collections.abc import Collection, Mapping
+from types import SimpleNamespace
+
+import numpy as np
+
+from kaldi_mplda.cli.common import TABLES, given_tables
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.kaldi.joins import read_column
+from kaldi_mplda.kaldi.score_files import TrialList
+from kaldi_mplda.scores.calibration import Calibration, Quality
+from kaldi_mplda.utterances import Utterances
+
+SIDES = ("enroll", "test")
+EVERY_QUALITY = dict.fromkeys(SIDES, ("snr", "durations"))
+
+
+def needed_columns(
+    options: SimpleNamespace, calibration: Calibration, file: str
+) -> dict[str, Collection[str]]:
+    """The columns of `Utterances` that each side needs. Their options have to be given."""
+    columns = dict[str, Collection[str]]()
+    for side in SIDES:
+        columns[side] = [
+            {"duration": "durations"}.get(name, name) for name in calibration.needs(side)
+        ]
+        for column in columns[side]:
+            if not given_tables(options, f"{side}-", [column]):
+                raise InputError(
+                    f"{file}: it was fitted with --{side}-{TABLES[column][0]}, "
+                    "so that option is needed"
+                )
+    return columns
+
+
+def describe_needs(calibration: Calibration) -> str:
+    used = [f"{side} {name}" for side in SIDES for name in calibration.needs(side)]
+    return ", ".join(used) or "the score alone"
+
+
+def read_qualities(
+    options: SimpleNamespace,
+    trials: TrialList,
+    columns: Mapping[str, Collection[str]] = EVERY_QUALITY,
+) -> list[Quality]:
+    """Each side's, for the keys of a list."""
+    qualities = []
+    for side, keys in zip(SIDES, (trials.enroll_keys, trials.test_keys), strict=True):
+        tables = given_tables(options, f"{side}-", columns[side])
+        read = {column: read_column(column, table, keys) for column, table in tables.items()}
+        known = Utterances(
+            np.empty((len(keys), 0)), keys=np.array(keys, object), files=tables
+        ).with_columns(**read)
+        if known.snr is not None and np.isnan(known.snr).any():
+            known.check_snr("prior", side)
+        qualities.append(Quality(known.snr, known.durations))
+    return qualities

@@ -1,0 +1,42 @@
+"""ivector-mplda-train-fusion"""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+from kaldi_mplda.cli.common import BINARY, P_TARGET, QUALITY_OPTIONS
+from kaldi_mplda.cli.program import Program, log
+from kaldi_mplda.kaldi.options import SCORE_COLUMNS, TRIAL_COLUMNS
+
+
+def train_fusion(options: SimpleNamespace, trials: str, *files: str) -> None:
+    from kaldi_mplda import fit_fusion, save_fusion
+    from kaldi_mplda.cli.qualities import describe_needs, read_qualities
+    from kaldi_mplda.kaldi.score_files import LabelledTrials
+
+    listed = LabelledTrials(trials, columns=options.trial_columns)
+    scores = [listed.read_scores(name, columns=options.score_columns) for name in files[:-1]]
+    enroll, test = read_qualities(options, listed)
+    fusion = fit_fusion(scores, listed.is_target, listed.pairs, enroll, test, options.p_target)
+    save_fusion(fusion, files[-1], options.binary)
+    weights = ", ".join(f"{weight:.3g}" for weight in fusion.weights)
+    log.info(
+        "Fused with weights %s on %d trials, using %s.",
+        weights,
+        len(listed.pairs),
+        describe_needs(fusion.calibration),
+    )
+
+
+PROGRAM = Program(
+    "ivector-mplda-train-fusion",
+    """
+Learn to fuse the score files of several systems into log-likelihood ratios, or to calibrate one.
+It depends on SNR and duration where their tables are given. ivector-mplda-fuse applies the result.
+Use trials of speakers who trained none of the systems.
+""",
+    "<labelled-trials-rxfilename> <scores-rxfilename> [<scores-rxfilename> ...] <fusion-out>",
+    "ivector-mplda-train-fusion --test-utt2snr=ark:test/utt2snr trials scores fusion",
+    (*QUALITY_OPTIONS, P_TARGET, TRIAL_COLUMNS, SCORE_COLUMNS, replace(BINARY, default=False)),
+    train_fusion,
+)
+main = PROGRAM.main

@@ -1,0 +1,108 @@
+"""How far each vector can be trusted, judged from whatever is known of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kaldi_mplda.arrays import Floats, blocks
+from kaldi_mplda.linalg import row_dots
+from kaldi_mplda.model.step import stored
+from kaldi_mplda.utterances import Utterances, noise_share
+
+MEASURES = ("noise", "duration", "distinctness", "reliability")
+N_FEATURES = len(MEASURES) + 2
+TOP_SHARES = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1])
+
+
+@dataclass(frozen=True, eq=False)
+class QualityModel:
+    """Four measures of an utterance, each with mean 0 and spread 1 in training.
+
+    The first two are the noise's share of the amplitude and the log duration. Distinctness is how
+    near its speaker's other recordings a vector like this lies. Reliability is the part of that
+    which differs among one speaker's utterances.
+
+    Attributes:
+        weights: (4, D + 1) each measure's regression on a vector's direction, and 1. For the
+            first two, this stands in where a table has no value.
+        tables: (2, 2) the mean of each of those two, and the factor that standardises it. A factor
+            of 0 says that training had no such table.
+        slopes: (2,) what they add to the reliability where they differ from their stand-ins.
+        limits: (2, 4) the low and high end of each measure in training.
+        decibels: (2,) the offset and factor that put reliability on the scale of the training SNRs.
+    """
+
+    weights: Floats = stored("<QualityWeights>", "4 R")
+    tables: Floats = stored("<QualityTables>", "2 2")
+    slopes: Floats = stored("<QualitySlopes>", "2")
+    limits: Floats = stored("<QualityLimits>", "2 4")
+    decibels: Floats = stored("<QualityDecibels>", "2")
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of `Utterances` that it uses where they are given."""
+        return [
+            name for name, used in zip(("snr", "durations"), self.tables[1], strict=True) if used
+        ]
+
+    def measure(self, utterances: Utterances, centre: Floats) -> Floats:
+        """(n, 4). `centre` is the mean of the raw vectors."""
+        parts = (utterances.vectors[rows] for rows in blocks(len(utterances), 2048))
+        measures = np.vstack([directions(part, centre) @ self.weights[:, :-1].T for part in parts])
+        measures += self.weights[:, -1]
+        known = (table_measures(utterances) - self.tables[0]) * self.tables[1]
+        surprises = np.nan_to_num(known.clip(*self.limits[:, :2]) - measures[:, :2])
+        measures[:, :2] += surprises
+        measures[:, 3] += surprises @ self.slopes
+        return measures.clip(*self.limits)
+
+    def effective_snr(self, measures: Floats) -> Floats:
+        """(n,) the input of a learned gate."""
+        return self.decibels[0] + self.decibels[1] * measures[:, 3]
+
+
+def directions(vectors: Floats, centre: Floats) -> Floats:
+    """Unit vectors about the centre.
+
+    Their length is left out on purpose: an extractor gives the speech that it was trained on,
+    which the back end is usually trained on too, other lengths than it gives new speech.
+    """
+    centred = vectors - centre
+    centred /= np.sqrt(row_dots(centred, centred))[:, None] + 1e-300
+    return centred
+
+
+def table_measures(utterances: Utterances) -> Floats:
+    """(n, 2) the noise's share and the log duration; NaN where they are unknown."""
+    unknown = np.full(len(utterances), np.nan)
+    snr, durations = (unknown if c is None else c for c in (utterances.snr, utterances.durations))
+    return np.column_stack([noise_share(snr), np.log(durations)])
+
+
+def features(measures: Floats) -> Floats:
+    """(n, 6) what a stored calibration sees of each side: 1, the measures, and reliability²."""
+    return np.column_stack([np.ones(len(measures)), measures, (measures[:, 3] ** 2 - 1) / 2])
+
+
+@dataclass(frozen=True, eq=False)
+class StoredCalibration:
+    """The map from a model's raw scores to log-likelihood ratios, fitted on held-out speakers.
+
+    With e and t the `features` of the two sides, x = exp(e' A t) (score - pivot) + e' B t, and the
+    ratio is exp(x) + exp(floor).
+
+    Attributes:
+        pivot, floor: (1,) each.
+        log_slope, offset: (6, 6) A and B, which are symmetric.
+        several: (2, 6) for pooled speakers and for means, a and then b. An enrolment of r
+            recordings in n utterances has x exp(a · c) + b · c, where c = (1, 1 / r, 1 / n).
+        impostors: (2, 7) the mean of the highest `TOP_SHARES` of an utterance's x against other
+            speakers' utterances, and against their means: what a cohort is expected to show.
+    """
+
+    pivot: Floats = stored("<Pivot>", "1")
+    floor: Floats = stored("<Floor>", "1")
+    log_slope: Floats = stored("<LogSlope>", "6 6")
+    offset: Floats = stored("<Offset>", "6 6")
+    several: Floats = stored("<Several>", "2 6")
+    impostors: Floats = stored("<Impostors>", "2 7")

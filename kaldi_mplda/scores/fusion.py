@@ -1,0 +1,107 @@
+"""Fuse the scores of several systems into one log-likelihood ratio, or calibrate one system's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kaldi_mplda.arrays import Floats
+from kaldi_mplda.errors import InputError
+from kaldi_mplda.scores.calibration import (
+    TRIALS_PER_CLASS,
+    Calibration,
+    Quality,
+    effective_speakers,
+    fit_calibration,
+)
+from kaldi_mplda.scores.metrics import check_pairs, check_trials
+from kaldi_mplda.scores.regression import regress, thin_trials
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A weighted sum of the systems' scores, and then a calibration. `fit_fusion` makes one.
+
+    Attributes:
+        weights: (systems,).
+    """
+
+    weights: Floats
+    calibration: Calibration
+
+    def apply(
+        self,
+        scores: Sequence[ArrayLike],
+        pairs: ArrayLike | None = None,
+        enroll_quality: Quality | None = None,
+        test_quality: Quality | None = None,
+    ) -> Floats:
+        """(n,) log-likelihood ratios.
+
+        Args:
+            scores: each system's (n,) scores, in the order of the fit.
+            pairs: (n, 2) row numbers into the enrolment and the test quality.
+            enroll_quality: SNR and duration of the enrolments, if the fit had them.
+            test_quality: the same for the test utterances.
+        """
+        systems = _stacked(scores)
+        if len(systems) != len(self.weights):
+            raise InputError(f"the fusion is of {len(self.weights)} systems, not {len(systems)}")
+        if pairs is None and (self.calibration.needs("enroll") or self.calibration.needs("test")):
+            raise InputError("qualities need pairs, to say which utterances each trial joins")
+        rows = np.broadcast_to(0, (systems.shape[1], 2)) if pairs is None else pairs
+        return self.calibration.prepare(enroll_quality, test_quality).apply_pairs(
+            self.weights @ systems, rows
+        )
+
+
+def fit_fusion(
+    scores: Sequence[ArrayLike],
+    is_target: ArrayLike,
+    pairs: ArrayLike | None = None,
+    enroll_quality: Quality | None = None,
+    test_quality: Quality | None = None,
+    p_target: float = 0.5,
+) -> Fusion:
+    """Fit a fusion on labelled trials. With one system it is that system's calibration.
+
+    Args:
+        scores: each system's (n,) scores, on any scale. Distances, which fall, do as well.
+        is_target: (n,) booleans.
+        pairs: (n, 2) row numbers into the enrolment and the test quality.
+        enroll_quality: SNR and duration of the enrolments, if known.
+        test_quality: the same for the test utterances.
+        p_target: the prior at which the fit should be best. It is not part of the output.
+    """
+    systems = _stacked(scores)
+    labels = check_trials(systems[0], is_target)[1]
+    spreads = systems.std(axis=1)
+    weights = np.sign(systems[:, labels].mean(axis=1) - systems[:, ~labels].mean(axis=1))
+    weights /= np.where(spreads > 0, spreads, 1)
+    if len(systems) > 1:
+        kept, shares = thin_trials(weights @ systems, labels, TRIALS_PER_CLASS)
+        some = systems[:, kept].T * weights
+        terms = np.column_stack([np.ones(len(some)), some - some.mean(axis=0)])
+        count = (
+            labels.sum()
+            if pairs is None
+            else effective_speakers(check_pairs(pairs, len(labels))[labels])
+        )
+        fit = regress(
+            some.mean(axis=1), labels[kept], shares, (terms[:, :1], terms), count, p_target
+        )
+        weights *= np.exp(fit.log_slope[0]) / len(systems) + fit.offset[1:]
+    return Fusion(
+        weights,
+        fit_calibration(weights @ systems, labels, pairs, enroll_quality, test_quality, p_target),
+    )
+
+
+def _stacked(scores: Sequence[ArrayLike]) -> Floats:
+    systems = [np.asarray(system, np.float64) for system in scores]
+    if not systems or {system.shape for system in systems} != {(systems[0].size,)}:
+        raise InputError("scores must be a list with one row for each system, all of one length")
+    if not all(np.isfinite(system).all() for system in systems):
+        raise InputError("a score is not finite (NaN or infinity)")
+    return np.array(systems)

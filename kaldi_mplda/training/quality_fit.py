@@ -1,0 +1,77 @@
+"""Learn how far a vector can be trusted, and a gate that goes by that."""
+
+import numpy as np
+
+from kaldi_mplda.arrays import Bools, Floats, Ints, group_sums
+from kaldi_mplda.linalg import row_dots, scaled_to_length
+from kaldi_mplda.model.gate import Gate
+from kaldi_mplda.model.quality import QualityModel, directions, table_measures
+from kaldi_mplda.training.corpus import Corpus
+
+_RIDGE = 0.3
+_LEAST_SPREADS = np.array([0.005, 0.05])  # a table that varies less than this says nothing
+
+
+def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityModel:
+    """Ridge regressions on a sample. `whitening` (D, D) is the metric of the ridge."""
+    utterances, speakers = corpus.utterances, corpus.speakers
+    whitening = whitening / abs(whitening).max()
+    y = directions(utterances.vectors, centre).astype(np.float32) @ whitening.T.astype(np.float32)
+    nearness, usable = _nearness(scaled_to_length(y), speakers, corpus.recordings)
+    shares = 1 / np.sqrt(np.bincount(speakers))[speakers]
+    shares /= shares.sum()
+
+    known = table_measures(utterances)
+    tables = np.array(
+        [
+            _standardiser(column, least)
+            for column, least in zip(known.T, _LEAST_SPREADS, strict=True)
+        ]
+    ).T
+    known = np.nan_to_num((known - tables[0]) * tables[1])
+    within = nearness - (np.bincount(speakers, nearness) / np.bincount(speakers))[speakers]
+    targets = np.column_stack([known, usable * (nearness - nearness[usable].mean()), within])
+
+    n_speakers = speakers.max() + 1
+    scale = 1 / (np.sqrt(y.var(axis=0).mean()) or 1)
+    x = y * np.float32(scale)
+    means = shares @ x
+    x -= means
+    weighted = x.T * shares.astype(np.float32)
+    moments, products = weighted @ x, weighted @ (targets - shares @ targets)
+    # Distinctness belongs to the speaker, so speakers and not vectors are its evidence.
+    ridges = np.maximum(_RIDGE, np.array([0, 0, 1, 0]) * y.shape[1] / n_speakers)
+    unit = np.eye(y.shape[1])
+    solutions = {ridge: np.linalg.solve(moments + ridge * unit, products) for ridge in set(ridges)}
+    weights = np.column_stack([solutions[ridge][:, i] for i, ridge in enumerate(ridges)])
+
+    estimates = x @ weights
+    surprises = known - estimates[:, :2]
+    slopes = np.linalg.lstsq(surprises, within - estimates[:, 3], rcond=None)[0]
+    measures = np.column_stack([known, estimates[:, 2], estimates[:, 3] + surprises @ slopes])
+    spreads = np.append([1, 1], measures[:, 2:].std(axis=0) + 1e-6)
+    weights /= spreads
+    rows = np.vstack([scale * whitening.T @ weights, -means @ weights])
+    snr = np.zeros(0) if utterances.snr is None else utterances.snr[~np.isnan(utterances.snr)]
+    decibels = [snr.mean(), max(snr.std(), 1)] if len(snr) else [0, 1]
+    limits = np.quantile(measures / spreads, [0.005, 0.995], axis=0)
+    return QualityModel(rows.T, tables, slopes / spreads[3], limits, np.array(decibels, float))
+
+
+def quality_gate(effective_snr: Floats, n_components: int) -> Gate:
+    """Components with equal shares of the utterances, which hand over softly."""
+    means = np.quantile(effective_snr, (np.arange(n_components) + 0.5) / n_components)
+    spread = max(np.diff(means).mean() / 2, 1e-3)
+    return Gate(np.ones(n_components) / n_components, means, np.full(n_components, spread))
+
+
+def _standardiser(column: Floats, least: float) -> tuple[float, float]:
+    known = column[~np.isnan(column)]
+    return (known.mean(), 1 / known.std()) if len(known) and known.std() > least else (0, 0)
+
+
+def _nearness(y: Floats, speakers: Ints, recordings: Ints) -> tuple[Floats, Bools]:
+    """Each vector's mean cosine with its speaker's other recordings, and whether there are any."""
+    others = np.bincount(speakers)[speakers] - np.bincount(recordings)[recordings]
+    sums = group_sums(y, speakers)[speakers] - group_sums(y, recordings)[recordings]
+    return row_dots(y, sums) / y.shape[1] / np.maximum(others, 1), others > 0

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kaldi_mplda import InputError, MixturePlda, Utterances
+from kaldi_mplda.inference import clustering
+from kaldi_mplda.kaldi.rttm import rttm_lines
+from kaldi_mplda.simulation import Simulator
+from tests.corpus import pairwise_f1
+
+pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
+COSINE = MixturePlda.cosine()
+
+
+def slow_linkage(scores, threshold=-np.inf, count=1):
+    clusters = [[i] for i in range(len(scores))]
+    while len(clusters) > count:
+        mean, i, j = max(
+            (scores[np.ix_(a, b)].mean(), i, j)
+            for j, b in enumerate(clusters)
+            for i, a in enumerate(clusters[:j])
+        )
+        if mean < threshold:
+            break
+        clusters[i] += clusters.pop(j)
+    return [next(n for n, own in enumerate(clusters) if i in own) for i in range(len(scores))]
+
+
+@given(
+    st.integers(0, 999), st.integers(1, 14), st.floats(-0.5, 0.9), st.integers(1, 14), st.booleans()
+)
+def test_it_is_average_linkage(seed, size, threshold, count, recording):
+    x = np.random.default_rng(seed).normal(size=(size, 3))
+    scores = COSINE.score_matrix(x, x)
+    assert COSINE.cluster(x, threshold=threshold, recording=recording).tolist() == slow_linkage(
+        scores, threshold
+    )
+    assert COSINE.cluster(x, num_speakers=count, recording=recording).tolist() == slow_linkage(
+        scores, count=count
+    )
+
+
+def people(n_speakers, n_each, seed=0, dimension=64):
+    rng, speakers = np.random.default_rng(seed), np.repeat(np.arange(n_speakers), n_each)
+    x = rng.normal(size=(n_speakers, dimension))[speakers]
+    order = rng.permutation(len(x))
+    return (x + 0.6 * rng.normal(size=x.shape))[order], speakers[order]
+
+
+@pytest.mark.parametrize("n_speakers", [2, 5, 20, 200])
+@pytest.mark.parametrize("offset", [0, 2])
+def test_the_cosine_finds_the_number_of_speakers(n_speakers, offset):
+    x, speakers = people(n_speakers, 8)
+    assert pairwise_f1(COSINE.cluster(x + offset), speakers) > (0.8 if offset else 0.95)
+
+
+@pytest.mark.parametrize("n_speakers", [1, 2, 5, 60])
+def test_a_model_finds_it_too(n_speakers):
+    simulator = Simulator(40, contrast=14)
+    train, test = simulator.sample([8] * 300), simulator.sample([8] * n_speakers)
+    model = MixturePlda().fit(train.vectors, train.speakers, train.snr)
+    assert pairwise_f1(model.cluster(test.vectors, test.snr), test.speakers) > 0.9
+
+
+@pytest.mark.parametrize("count", [None, 100, 300, 700])
+def test_a_large_set_is_clustered_in_blocks(monkeypatch, count):
+    monkeypatch.setattr(clustering, "MATRIX_ROWS", 600)
+    monkeypatch.setattr(clustering, "_BLOCK_ROWS", 400)
+    sizes, of = [], clustering.Tree.of
+    monkeypatch.setattr(
+        clustering.Tree, "of", lambda scores: sizes.append(len(scores)) or of(scores)
+    )
+    x, speakers = people(300, 8)
+    found = COSINE.cluster(x, num_speakers=count)
+    assert max(sizes) <= 600
+    assert count is None or found.max() + 1 == count
+    assert count in (100, 700) or pairwise_f1(found, speakers) > 0.95
+
+
+def test_copies_stay_together():
+    x = np.random.default_rng(0).normal(size=(30, 9))
+    found = COSINE.cluster(Utterances.of(x, originals=np.arange(30) % 10), threshold=0.99)
+    assert found.tolist() == list(range(10)) * 3
+
+
+def test_a_threshold_and_a_count_do_not_go_together():
+    with pytest.raises(InputError, match="not both"):
+        COSINE.cluster(np.eye(3), threshold=0, num_speakers=2)
+
+
+@pytest.mark.parametrize(
+    ("windows", "turns"),
+    [
+        (
+            [(0, 1.5, 1), (0.75, 2.25, 1), (1.5, 3, 2), (4, 5, 2)],
+            [(0, 1.875, 1), (1.875, 1.125, 2), (4, 1, 2)],
+        ),
+        ([(1, 2, 2), (0, 1, 2)], [(0, 2, 2)]),
+        ([(0, 9, 1), (2, 4, 1), (10, 11, 2)], [(0, 9, 1), (10, 1, 2)]),
+    ],
+)
+def test_overlapping_windows_are_cut_in_the_middle(windows, turns):
+    expected = [
+        f"SPEAKER r 1 {start:.3f} {length:.3f} <NA> <NA> {who} <NA> <NA>\n"
+        for start, length, who in turns
+    ]
+    assert rttm_lines("r", windows) == expected

@@ -1,0 +1,119 @@
+"""Adaptation to simulated domains."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from kaldi_mplda import InputError, MixturePlda, Utterances
+from kaldi_mplda.inference import clustering
+from kaldi_mplda.model.local_steps import Crowding, LocalCentring
+from kaldi_mplda.scores.metrics import compute_metrics
+from kaldi_mplda.simulation import Simulator
+
+pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
+D = 32
+
+
+class Domain:
+    """Speakers, sessions and noise, each with directions of its own. A recording has 3 copies."""
+
+    def __init__(self, seed):
+        self.rng = rng = np.random.default_rng(seed)
+        self.mean = rng.normal(size=D)
+        self.axes = [
+            np.linalg.qr(rng.normal(size=(D, D)))[0] * np.geomspace(s, s / 8, D)
+            for s in (2.4, 1, 2)
+        ]
+
+    def draw(self, n_speakers, copies=3):
+        speakers, recordings = np.arange(n_speakers * 6 * copies) // [[6 * copies], [copies]]
+        snr = np.resize([30.0, 15, 6], len(speakers)) + self.rng.normal(size=len(speakers))
+        own, session, noise = (self.rng.normal(size=(len(snr), D)) @ axes.T for axes in self.axes)
+        x = self.mean + own[speakers] + session[recordings] + noise * (6 / snr[:, None]) ** 0.5
+        return Utterances.of(x, snr, originals=recordings if copies > 1 else None), speakers
+
+
+def metrics(model, test, **options):
+    data, speakers = test
+    upper = np.triu_indices(len(speakers), 1)
+    scores = model.score_matrix(data, data, **options)[upper]
+    return compute_metrics(scores, (speakers[:, None] == speakers)[upper])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return MixturePlda().fit(*Domain(0).draw(200))
+
+
+def test_it_recovers_most_of_what_labels_give(model, caplog):
+    new = Domain(1)
+    (data, speakers), test = new.draw(200), new.draw(100, copies=1)
+    with caplog.at_level(logging.INFO, "kaldi_mplda"):
+        adapted = metrics(model.adapted(data), test)
+    recentred = metrics(model, test, mean=data.vectors.mean(axis=0))
+    labelled = metrics(model.adapted(data, speakers=speakers), test)
+    assert adapted.eer_percent < 0.6 * recentred.eer_percent
+    assert adapted.eer_percent < 1.4 * labelled.eer_percent
+    assert adapted.cllr - adapted.min_cllr < 0.08
+    assert all(word in caplog.text for word in ("Found", "100% of the way", "Renewed"))
+
+
+@pytest.mark.parametrize(("n_speakers", "copies"), [(200, 1), (20, 3), (20, 1)])
+def test_little_data_does_no_worse_than_centring(model, n_speakers, copies):
+    new = Domain(1)
+    data, test = new.draw(n_speakers, copies)[0], new.draw(100, copies=1)
+    recentred = metrics(model, test, mean=data.vectors.mean(axis=0))
+    assert metrics(model.adapted(data), test).eer_percent < 1.03 * recentred.eer_percent
+
+
+@pytest.mark.parametrize("n_speakers", [1, 10, 100])
+def test_its_own_domain_does_no_harm(model, n_speakers):
+    same = Domain(0)
+    same.rng = np.random.default_rng(5)  # other speakers than the model's
+    test = same.draw(150, copies=1)
+    before, after = metrics(model, test), metrics(model.adapted(same.draw(n_speakers)[0]), test)
+    assert after.eer_percent < 1.05 * before.eer_percent
+
+
+def test_a_large_set_is_sampled_by_neighbourhood(model, monkeypatch):
+    monkeypatch.setattr(clustering, "MATRIX_ROWS", 900)
+    new = Domain(1)
+    data, test = new.draw(1500)[0], new.draw(100, copies=1)
+    recentred = metrics(model, test, mean=data.vectors.mean(axis=0))
+    assert metrics(model.adapted(data), test).eer_percent < 0.7 * recentred.eer_percent
+
+
+def test_a_given_mean_is_kept_and_the_sizes_stay(model):
+    adapted = model.adapted(Domain(1).draw(40)[0], mean=np.ones(D))
+    assert_allclose(adapted.backend.preprocessing.centre, 1)
+    assert adapted.loadings_.shape == model.loadings_.shape
+
+
+def test_kaldis_update_takes_no_speakers(model):
+    data, speakers = Domain(1).draw(9)
+    with pytest.raises(InputError, match="takes no speakers"):
+        model.adapted(data, speakers=speakers, mean_diff_scale=1)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).parents[1].glob("saved/v1/[!c]*.bin")), ids=lambda f: f.stem
+)
+def test_version_1_models_adapt_and_lose_their_speakers(file, tmp_path):
+    old, sample = MixturePlda.load(file), Simulator(4, contrast=6).sample([6] * 60)
+    data = Utterances.of(sample.vectors + 1, sample.snr, posteriors=np.ones((360, 3)))
+    old.adapted(data, speakers=None if file.stem == "kaldi" else sample.speakers).save(
+        tmp_path / "new"
+    )
+    new = MixturePlda.load(tmp_path / "new")
+    assert np.isfinite(old.adapted(data).score_matrix(data, data)).all()
+    assert new.backend.calibration is None
+    steps = [model.backend.preprocessing for model in (old, new)]
+    if crowding := steps[0].find(Crowding):
+        assert not np.isin(crowding.landmarks, steps[1].find(Crowding).landmarks).any()
+        assert np.exp(steps[1].find(LocalCentring).log_sizes).min() > 9.5
+    for before, after in zip(old.backend.level_cohorts, new.backend.level_cohorts, strict=True):
+        moved = before - steps[0].centre + steps[1].centre
+        assert np.linalg.norm(moved[:, None] - after, axis=2).min() > 1e-3

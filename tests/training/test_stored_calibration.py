@@ -1,0 +1,168 @@
+"""The calibration that default training stores, and the gate that it learns."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from kaldi_mplda import DataWarning, MixturePlda, Utterances
+from kaldi_mplda.scores.metrics import compute_metrics
+from kaldi_mplda.simulation import Simulator
+from kaldi_mplda.utterances import Speakers
+from tests.reference import joint_gaussian_score
+
+DIMENSION = 24
+
+
+def draw(simulator, n_speakers, rng):
+    """Simulated vectors that shortness damages as well as noise."""
+    sample = simulator.sample([10] * n_speakers)
+    durations = rng.uniform(1, 10, len(sample.snr))
+    x = sample.vectors + rng.normal(size=sample.vectors.shape) * 5 / durations[:, None]
+    return Utterances.of(x, sample.snr, durations=durations), sample.speakers
+
+
+@pytest.fixture(scope="module")
+def world():
+    simulator, rng = Simulator(DIMENSION, seed=4, contrast=6), np.random.default_rng(0)
+    train, test = draw(simulator, 400, rng), draw(simulator, 150, rng)
+    return MixturePlda().fit(*train), train, test
+
+
+def halves(test):
+    first = np.arange(len(test[1])) % 10 < 4
+    return [(test[0].take(np.flatnonzero(side)), test[1][side]) for side in (first, ~first)]
+
+
+def measured(scores, enrolled, tested):
+    return compute_metrics(scores.ravel(), (enrolled[:, None] == tested).ravel())
+
+
+@pytest.mark.parametrize(
+    "way", ["single", "pooled", "means", "cohort", "speakers of a cohort", "no durations"]
+)
+def test_scores_are_calibrated(world, way):
+    model, train, test = world
+    (enroll, whose), (tests, tested) = halves(test)
+    options = {
+        "pooled": {"enroll_speakers": whose},
+        "cohort": {"cohort": train[0]},
+        "speakers of a cohort": {"cohort": train[0], "cohort_speakers": train[1]},
+    }.get(way, {})
+    if way == "means":
+        enroll = Speakers.of(enroll, whose).means()
+    if way == "no durations":
+        enroll, tests = (Utterances.of(side.vectors, side.snr) for side in (enroll, tests))
+    whose = np.unique(whose) if way in ("pooled", "means") else whose
+    metrics = measured(model.score_matrix(enroll, tests, **options), whose, tested)
+    assert metrics.cllr - metrics.min_cllr < 0.06
+
+
+def test_it_equals_its_formula(world):
+    model, _, (data, _) = world
+    some, quality, stored = data.take(slice(20)), model.backend.quality, model.backend.calibration
+    centred = some.vectors - model.backend.preprocessing.centre
+    lengths = np.linalg.norm(centred, axis=1, keepdims=True)
+    measures = np.c_[centred / lengths, np.ones(20)] @ quality.weights.T
+    known = np.c_[1 / (1 + 10 ** (some.snr / 20)), np.log(some.durations)]
+    known = ((known - quality.tables[0]) * quality.tables[1]).clip(*quality.limits[:, :2])
+    reliability = measures[:, 3] + (known - measures[:, :2]) @ quality.slopes
+    measures = np.c_[known, measures[:, 2], reliability].clip(*quality.limits)
+    f = np.c_[np.ones(20), measures, (measures[:, 3] ** 2 - 1) / 2]
+    raw = model.score_matrix(some, some, raw_scores=True)
+    x = np.exp(f @ stored.log_slope @ f.T) * (raw - stored.pivot) + f @ stored.offset @ f.T
+    expected = np.logaddexp(x, stored.floor)
+    assert_allclose(expected, expected.T, atol=1e-4)
+    assert_allclose(model.score_matrix(some, some), expected, atol=1e-4)
+    assert_allclose(model.score_recording(some), expected, atol=1e-4)
+    assert_allclose(
+        model.score_pairs(data, data, [[3, 17], [999, 1]])[0], expected[3, 17], atol=1e-4
+    )
+
+
+def test_a_cohort_moves_calibrated_scores_without_scaling_them(world):
+    model, (cohort, _), (data, _) = world
+    some, options = data.take(slice(30)), {"cohort_top": 80, "cohort_weight": 1}
+    floor = model.backend.calibration.floor[0]
+
+    def unfloored(scores):
+        return scores + np.log1p(-np.exp(floor - scores))
+
+    tops = np.sort(unfloored(model.score_matrix(some, cohort).clip(floor + 1e-9)))[:, -80:].mean(
+        axis=1
+    )
+    shifts = tops - model.backend.calibration.impostors[0, 1]  # 80 is 2% of the cohort
+    plain = unfloored(model.score_matrix(some, some).clip(floor + 1e-9))
+    expected = np.logaddexp(plain - (shifts[:, None] + shifts) / 2, floor)
+    assert_allclose(model.score_matrix(some, some, cohort=cohort, **options), expected, atol=1e-3)
+
+
+def test_a_learned_gate_sorts_by_all_the_damage_and_scores_exactly(world):
+    data, speakers = world[1]
+    model = MixturePlda(shrink="none", gate="learned").fit(data, speakers)
+    gates = model.backend.log_gate(data)
+    for column in (data.snr, data.durations):
+        assert (
+            np.median(column[gates.argmax(axis=1) == 0])
+            < np.median(column[gates.argmax(axis=1) == 2]) - 1
+        )
+    expected = joint_gaussian_score(model, data.vectors[0], data.vectors[1], gates[0], gates[1])
+    assert_allclose(model.score_pairs(data, data, [[0, 1]]), expected, atol=1e-3)
+
+
+def test_like_durations_are_not_taken_for_a_sign_of_identity():
+    simulator = Simulator(DIMENSION, seed=4, contrast=4)
+    train = simulator.sample([8] * 300)
+    durations = np.random.default_rng(0).uniform(2, 20, 300)[train.speakers]  # of no effect
+    model = MixturePlda().fit(
+        Utterances.of(train.vectors, train.snr, durations=durations), train.speakers
+    )
+    x, snr = train.vectors[:200], train.snr[:200]
+    short, long = (Utterances.of(x, snr, durations=np.full(200, seconds)) for seconds in (3, 18))
+    alike = model.score_matrix(short, short) + model.score_matrix(long, long)
+    assert abs((alike / 2 - model.score_matrix(short, long)).mean()) < 0.5
+
+
+def test_durations_lower_the_error(world):
+    model, (data, speakers), test = world
+    without = MixturePlda(alignment="snr").fit(data.vectors, speakers, data.snr)
+    (enroll, whose), (tests, tested) = halves(test)
+    ours, theirs = (
+        measured(m.score_matrix(enroll, tests), whose, tested) for m in (model, without)
+    )
+    assert not without.backend.learned_gate
+    assert ours.eer_percent < 0.97 * theirs.eer_percent
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"preset": "paper"}, {"shrink": "none"}, {"n_components": 1}, {"calibrated": False}],
+)
+def test_where_scores_stay_raw(world, settings):
+    data, speakers = world[1]
+    assert (
+        MixturePlda(**settings).fit(data.take(slice(600)), speakers[:600]).backend.calibration
+        is None
+    )
+
+
+def test_after_a_pca_the_scores_are_raw(world):
+    model, _, (data, _) = world
+    some = data.take(slice(60))
+    with pytest.warns(DataWarning, match="does not hold after a PCA"):
+        scores = model.score_recording(some, target_energy=0.5)
+    assert_allclose(scores, model.score_recording(some, raw_scores=True))
+
+
+def test_the_users_own_calibration_goes_on_top(world):
+    model, _, test = world
+    (enroll, whose), (tests, tested) = halves(test)
+    pairs = np.random.default_rng(0).integers((len(whose), len(tested)), size=(200_000, 2))
+    labels = whose[pairs[:, 0]] == tested[pairs[:, 1]]
+    own = model.calibrate(enroll, tests, pairs, labels)
+    before, after = (
+        compute_metrics(model.score_pairs(enroll, tests, pairs, calibration=c), labels)
+        for c in (None, own)
+    )
+    assert after.cllr < before.cllr
+    with pytest.raises(ValueError, match="--raw-scores"):
+        model.score_pairs(enroll, tests, pairs, calibration=own, raw_scores=True)
