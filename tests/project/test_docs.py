@@ -25,9 +25,51 @@ def test_the_commands_page(sh, tmp_path):
     )
 
 
+def run_python(sh, page, before=""):
+    sh(f"{sys.executable} -W error -", stdin=(before + code(page, "python")).encode())
+
+
 def test_the_python_page(sh, tmp_path):
-    sh(f"{sys.executable} -W error -", stdin=code("docs/python.md", "python").encode())
+    run_python(sh, "docs/python.md")
     assert (tmp_path / "calibration").exists()
+
+
+def test_the_walk_through_and_the_pages_that_use_its_model(sh, tmp_path):
+    write_corpus(tmp_path)
+    sh(code("docs/walk-through.md", "sh"))
+    scores, decisions = (
+        (tmp_path / name).read_text().split()[2::3] for name in ("scores", "decisions")
+    )
+    assert decisions == ["accept" if float(score) >= 2.2 else "reject" for score in scores]
+    assert "accept" in decisions
+    sh("awk '{print $1, \"call\", NR * 0.75, NR * 0.75 + 1.5}' test/utt2spk > segments")
+    for page in ("docs/adaptation.md", "docs/identification.md"):
+        sh(code(page, "sh"))
+        run_python(sh, page)
+    made = "mplda.adapted", "mplda.pooled", "mplda.own", "matches", "rttm", "gallery/spk2utt"
+    assert all((tmp_path / name).stat().st_size for name in made)
+
+
+def test_the_page_for_other_toolkits(sh, tmp_path):
+    write_corpus(tmp_path)
+    sh("cp train/utt2spk .; cp train/ivector.ark train.ark")
+    sh("cat enroll/ivector.ark test/ivector.ark > test.ark")
+    sh("awk '{print ($3 == \"target\"), $1, $2}' trials > voxceleb; mv voxceleb trials")
+    held = "{key: value[None, None] for key, value in kaldiio.load_ark(f'{name}.ark')}"
+    run_python(
+        sh,
+        "docs/other-toolkits.md",
+        f"import kaldiio\nsets = {{name: {held} for name in ('train', 'test')}}\n",
+    )
+    table = sh(code("docs/other-toolkits.md", "sh")).stdout.decode()
+    cosine, ours = (float(re.search(rf"{name} +([\d.]+)", table)[1]) for name in ("cosine", "ours"))
+    assert ours < cosine
+    assert (tmp_path / "fused").stat().st_size
+
+
+def test_the_api_reference_is_up_to_date(sh):
+    made = sh(f"{sys.executable} '{ROOT}/tools/api_reference.py'").stdout
+    assert made == (ROOT / "docs/api.md").read_bytes(), "run tools/api_reference.py"
 
 
 def test_the_recipe_change_in_the_readme(sh, tmp_path):
