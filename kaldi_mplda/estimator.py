@@ -15,6 +15,7 @@ from kaldi_mplda.errors import InputError
 from kaldi_mplda.inference.binding import BoundCalibration
 from kaldi_mplda.inference.clustering import diarize
 from kaldi_mplda.inference.discovery import cluster
+from kaldi_mplda.inference.recording import RecordingScorer
 from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.kaldi.model_file import model_bytes, read_model
 from kaldi_mplda.kaldi.streams import open_output
@@ -279,9 +280,8 @@ class MixturePlda(TrainingSettings):
     ) -> Floats:
         """Score every pair of one recording's segments: (n, n), in single precision."""
         scorer = self._scorer(locals())
-        return scorer.recording(
-            scorer.check(as_utterances(vectors, snr), "segments"), target_energy
-        )
+        segments = scorer.check(as_utterances(vectors, snr), "segments")
+        return RecordingScorer.of(scorer, target_energy).matrix(segments)
 
     @_documented
     @serial_blas()
@@ -335,7 +335,7 @@ class MixturePlda(TrainingSettings):
 
         It finds their speakers unless those are given, centres on them unless `mean` is given,
         and learns from them as far as the data allow. Any of the three scales, or a model from
-        Kaldi, selects the update of `ivector-adapt-plda` instead.
+        Kaldi, selects the update of `ivector-adapt-plda` instead, after which scores are raw.
         """
         scorer = self._scorer(locals())
         backend = scorer.backend.trained("to adapt")
@@ -374,21 +374,27 @@ class MixturePlda(TrainingSettings):
         scorer = self._scorer(locals())
         utterances = scorer.check(as_utterances(vectors, snr), "clustering")
         if recording:
-            return diarize(scorer, utterances, target_energy, threshold, num_speakers)
+            return diarize(
+                RecordingScorer.of(scorer, target_energy), utterances, threshold, num_speakers
+            )
         if target_energy is not None:
             raise InputError("a target energy is for the segments of one recording")
-        return cluster(scorer, utterances, threshold, num_speakers)
+        return cluster(scorer, utterances, threshold, num_speakers, recentre=mean is None)
 
     def smoothed(self, share: float) -> "MixturePlda":
-        """A copy with this `share` of the between-speaker covariance added to the residuals."""
+        """A copy with this `share` of the between-speaker covariance added to the residuals.
+
+        A stored calibration would no longer hold, so the copy's scores are raw.
+        """
         if not 0 <= share <= 1:
             raise InputError(f"the smoothing must be from 0 to 1, not {share}")
-        return self.from_backend(
-            replace(self.backend.trained("to smooth"), mixture=self.backend.mixture.smoothed(share))
-        )
+        if not share:
+            return self.from_backend(self.backend)
+        backend = self.backend.trained("to smooth").uncalibrated("smoothing")
+        return self.from_backend(replace(backend, mixture=backend.mixture.smoothed(share)))
 
     def to_kaldi(self) -> KaldiExport:
-        """A one-component model as Kaldi's mean, transform and PLDA."""
+        """A one-component model as Kaldi's mean, transform and PLDA, which give its raw scores."""
         return export(self.backend.trained("to export"))
 
     def summary(self) -> str:

@@ -66,7 +66,15 @@ def row_dots(left: Floats, right: Floats) -> Floats:
 
 def scaled_to_length(x: Floats, variances: Floats | float | None = None) -> Floats:
     """Scale each row to length √D, or to that Mahalanobis length. A row of zeros stays."""
-    squares = row_dots(x if variances is None else x / variances, x)
+
+    def squared_lengths(x: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return row_dots(x if variances is None else x / variances, x)
+
+    squares = squared_lengths(x)
+    if not ((squares > 1e-30) & (squares < 1e30)).all():  # they may have overflowed, or vanished
+        peaks = abs(x).max(axis=1, keepdims=True)
+        squares = squared_lengths(x := x / np.where(peaks > 0, peaks, 1))
     return x * np.sqrt(x.shape[1] / np.where(squares > 0, squares, 1))[:, None]
 
 

@@ -156,3 +156,12 @@ def test_the_class_and_the_commands_import_only_what_they_need():
 
     assert not loaded("from kaldi_mplda import MixturePlda") & {"scipy", "pyarrow", "matplotlib"}
     assert "numpy" not in loaded("from kaldi_mplda.cli import score, train, evaluate, compute_snr")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_vector_whose_square_overflows_is_not_taken_for_zeros(model):
+    large, huge = (spoilt(X, np.float32(scale) * X[7]) for scale in (1e9, 1e30))
+    expected = model.score_matrix(large, large, SNR, SNR)
+    np.testing.assert_allclose(model.score_matrix(huge, huge, SNR, SNR), expected, atol=1e-3)
+    with pytest.raises(ValueError, match="far too large"):
+        model.cluster(1e200 * X.astype(float), SNR)

@@ -90,9 +90,7 @@ def _recordings(
 
     labels, turns, n_speakers = dict[str, str](), [], 0
     for name, keys, numbers in recordings.map(
-        lambda name, some: diarize(
-            recordings.scorer, some, options.target_energy, options.threshold, counts[name]
-        )
+        lambda name, some: diarize(recordings.scorer, some, options.threshold, counts[name])
     ):
         labels.update(zip(keys, map(str, (numbers + 1).tolist()), strict=True))
         n_speakers += int(np.max(numbers)) + 1

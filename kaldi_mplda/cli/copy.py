@@ -17,8 +17,7 @@ def copy(options: SimpleNamespace, source: str, target: str) -> None:
     from kaldi_mplda import MixturePlda
     from kaldi_mplda.kaldi.model_file import model_bytes
 
-    model = MixturePlda.load(source)
-    model = model.smoothed(options.smoothing) if options.smoothing else model
+    model = MixturePlda.load(source).smoothed(options.smoothing)
     if options.export_mean or options.export_transform or options.export_second_transform:
         with naming(display_name(source)):
             files = _exported(model.to_kaldi(), options, target)
@@ -48,9 +47,9 @@ PROGRAM = Program(
     "ivector-mplda-copy",
     """
 Copy a model, to change its form or to smooth it. With the --export options, write a
-one-component model as Kaldi's mean, transform and <Plda>; Kaldi then gives the same scores after
+one-component model as Kaldi's mean, transform and <Plda>; Kaldi then gives its raw scores after
 ivector-subtract-global-mean, transform-vec and ivector-normalize-length, under
---normalize-length=false.
+--normalize-length=false. Smoothing drops a stored calibration.
 """,
     "<mplda-in> <mplda-out>",
     "ivector-mplda-copy --binary=false mplda mplda.txt",

@@ -10,6 +10,7 @@ from kaldi_mplda.cli.common import TABLES, given_tables, setting_values
 from kaldi_mplda.cli.qualities import needed_columns
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.inference.binding import BoundCalibration
+from kaldi_mplda.inference.recording import RecordingScorer
 from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.kaldi.calibration_file import load_calibration
 from kaldi_mplda.kaldi.joins import Grouping, Table, join_tables, read_usable_vectors
@@ -130,9 +131,10 @@ class Recordings:
         self, options: SimpleNamespace, backend: Backend, vectors: Table, grouping: Grouping
     ) -> None:
         self.grouping = grouping
-        self.scorer = Scorer(backend, ScoringSettings(**scoring_arguments(options, backend)))
+        scorer = Scorer(backend, ScoringSettings(**scoring_arguments(options, backend)))
+        self.scorer = RecordingScorer.of(scorer, options.target_energy)
         segments = join_tables(vectors, model_tables(options, "", backend), grouping.rows)
-        self._segments = Speakers(self.scorer.check(segments, "segments"), grouping.sizes)
+        self._segments = Speakers(scorer.check(segments, "segments"), grouping.sizes)
 
     def map(self, work: Callable[[str, Utterances], Any]) -> Iterator[tuple[str, list[str], Any]]:
         """Each recording's name and keys, and what `work` makes of its name and segments."""

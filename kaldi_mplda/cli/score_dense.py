@@ -19,9 +19,7 @@ def score_dense(
         # The rows of a matrix are known by their place alone, so none may be skipped.
         grouping = Grouping(reco2utt, vectors, complete=True)
         recordings = Recordings(options, backend, vectors, grouping)
-        for name, _, matrix in recordings.map(
-            lambda _, some: recordings.scorer.recording(some, options.target_energy)
-        ):
+        for name, _, matrix in recordings.map(lambda _, some: recordings.scorer.matrix(some)):
             table.write_array(name, matrix)
             del matrix  # before the next is made
     log.info("Processed %d recordings, 0 had errors.", len(grouping.names))

@@ -22,7 +22,7 @@ def run(options: SimpleNamespace, *arguments: str) -> None:
     from kaldi_mplda import MixturePlda
     from kaldi_mplda.kaldi.joins import Grouping, join_tables, read_usable_vectors
     from kaldi_mplda.kaldi.model_file import model_bytes
-    from kaldi_mplda.training.train import needs_snr
+    from kaldi_mplda.training.train import needs_snr, takes_snr
 
     if len(arguments) not in (2, 3) or (len(arguments) == 2) != bool(options.utt2spk):
         raise NothingDone(
@@ -31,23 +31,19 @@ def run(options: SimpleNamespace, *arguments: str) -> None:
         )
     *spk2utt, rspecifier, target = arguments
     model = MixturePlda(**setting_values(options, TRAINING))
-    with_snr = needs_snr(model) and not options.posteriors
-    if with_snr and not options.utt2snr:
+    if needs_snr(model) and not (options.utt2snr or options.posteriors):
         raise InputError(
             "--utt2snr=ark:FILE is required (compute-snr writes it). With no audio to measure, "
             "choose --alignment=vector; --posteriors and --num-components=1 need no SNR either"
         )
-    uses_snr = with_snr or (bool(model.calibrated) and model.alignment != "vector")
-    tables = given_tables(
-        options, "", ["posteriors", "originals", "durations"] + ["snr"] * uses_snr
-    )
+    columns = ["posteriors", "originals", "durations"] + ["snr"] * takes_snr(model)
+    tables = given_tables(options, "", columns)
     with open_output(target) as stream:
         vectors = read_usable_vectors(rspecifier)
         grouping = Grouping(options.utt2spk or spk2utt[0], vectors, inverse=bool(options.utt2spk))
         rows, speakers = grouping.in_table_order()
-        model.fit(
-            join_tables(vectors, tables, rows, grouping), speakers, missing_snr=options.missing_snr
-        )
+        utterances = join_tables(vectors, tables, rows, grouping)
+        model.fit(utterances, speakers, missing_snr=options.missing_snr)
         stream.write(model_bytes(model.backend, options.binary))
     log.info(
         "Trained %d components of dimension %d with %d factors on %d speakers and %d vectors.",
@@ -67,12 +63,9 @@ training speakers, and logged. Its scores are calibrated on those speakers.
     (
         *setting_options(TRAINING),
         *table_options("", *TABLES),
-        Option(
-            "utt2spk",
-            str,
-            "Rspecifier of each utterance's speaker, in place of <spk2utt-rspecifier>",
-        ),
-        *(BINARY, MISSING_SNR),
+        Option("utt2spk", str, "Rspecifier of each utterance's speaker, in place of spk2utt"),
+        BINARY,
+        MISSING_SNR,
     ),
     run,
 )

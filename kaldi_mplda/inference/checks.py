@@ -9,6 +9,7 @@ from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.utterances import Utterances
 
 _SAMPLE = 200
+_LONGEST = 1e60  # once whitened
 _FAR_DB = 6.0
 _FAR_RATIO = 1.5
 _MANY = 5  # the middle of fewer values than this varies more, and gets more room
@@ -32,6 +33,8 @@ def check_utterances(backend: Backend, utterances: Utterances, side: str) -> Non
                 raise InputError(f"the posteriors have {found} weights, not the model's {size}")
     few = len(utterances) < _MANY
     lengths = _lengths(backend.preprocessing, utterances.vectors, _SAMPLE)
+    if not (backend.is_cosine or lengths.max() < _LONGEST):
+        raise InputError(f"{name}: the vectors are far too large for this model")
     (low, high), ratio = backend.ranges[1], _FAR_RATIO + 10 * few / utterances.vectors.shape[1]
     # The mean of n vectors can be √n times shorter than one.
     count = 1 if utterances.counts is None else _middle(utterances.counts)
@@ -42,11 +45,9 @@ def check_utterances(backend: Backend, utterances: Utterances, side: str) -> Non
             "Do they come from the same extractor, with the same centring and scaling?"
         )
     snr, (low, high) = _known_snr(utterances), backend.ranges[0]
-    if (
-        backend.uses_snr
-        and len(snr) >= _MANY
-        and not low - _FAR_DB <= _middle(snr) <= high + _FAR_DB
-    ):
+    if not backend.uses_snr or len(snr) < _MANY:
+        return
+    if not low - _FAR_DB <= _middle(snr) <= high + _FAR_DB:
         warn(
             f"{name}: the SNRs lie far from the training data: they are {_show(snr)} dB, "
             f"against {low:.3g} to {high:.3g} dB in training. Were they measured the same way?"
@@ -58,7 +59,8 @@ def _known_snr(utterances: Utterances) -> Floats:
 
 
 def _lengths(steps: Preprocessing, vectors: Floats, count: int) -> Floats:
-    return np.linalg.norm(steps.whiten(thinned(vectors, count)), axis=1)
+    with np.errstate(over="ignore"):
+        return np.linalg.norm(steps.whiten(thinned(vectors, count).astype(float)), axis=1)
 
 
 def _middle(values: Floats) -> float:

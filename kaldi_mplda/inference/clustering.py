@@ -14,6 +14,7 @@ from kaldi_mplda.arrays import (
     shuffle_keys,
 )
 from kaldi_mplda.errors import InputError, warn
+from kaldi_mplda.inference.recording import RecordingScorer
 from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.limits import MAX_CLUSTERED_SEGMENTS
 from kaldi_mplda.linalg import scaled_to_length
@@ -123,11 +124,7 @@ def _separation(scores: Floats, labels: Ints) -> tuple[Floats, Floats, Floats]:
 
 
 def diarize(
-    scorer: Scorer,
-    segments: Utterances,
-    target_energy: float | None,
-    threshold: float | None,
-    n_speakers: int | None,
+    recorder: RecordingScorer, segments: Utterances, threshold: float | None, n_speakers: int | None
 ) -> Ints:
     """Number the speakers of one recording's checked segments, by its whole matrix of scores."""
     _check(len(segments), threshold, n_speakers)
@@ -135,10 +132,8 @@ def diarize(
         raise InputError(
             f"{len(segments)} segments are more than the limit, {MAX_CLUSTERED_SEGMENTS}"
         )
-    scores = scorer.recording(segments, target_energy)
-    return _by_appearance(
-        _cut(scores, _bounds(scorer, _LOWEST_IN_RECORDING, len(segments)), threshold, n_speakers)
-    )
+    bounds = _bounds(recorder.scorer, _LOWEST_IN_RECORDING, len(segments))
+    return _by_appearance(_cut(recorder.matrix(segments), bounds, threshold, n_speakers))
 
 
 def find_speakers(
@@ -289,7 +284,7 @@ def _directions(scorer: Scorer, vectors: Floats) -> Floats:
 
 
 def _scores(scorer: Scorer, items: Utterances, exact: bool) -> Floats:
-    scores = (scorer if exact else scorer.with_settings(top_n=1)).recording(items, target_energy=1)
+    scores = RecordingScorer(scorer if exact else scorer.with_settings(top_n=1)).matrix(items)
     return (scores + scores.T) / 2 if scorer.backend.alignment == "hard" else scores
 
 

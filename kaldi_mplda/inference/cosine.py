@@ -4,7 +4,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.linalg import row_dots
+from kaldi_mplda.linalg import row_dots, scaled_to_length
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.utterances import Speakers, Utterances
@@ -35,11 +35,8 @@ class CosineScorer:
         def some(trials: slice) -> Floats:
             return row_dots(self.enrolled[enroll_rows[trials]], tests[test_rows[trials]])
 
-        return (
-            np.concatenate(parallel_map(some, blocks(len(test_rows), 2048)))
-            .clip(-1, 1)
-            .astype(float)
-        )
+        scores = np.concatenate(parallel_map(some, blocks(len(test_rows), 2048)), dtype=float)
+        return scores.clip(-1, 1, out=scores)
 
     def _tests(self, test: Utterances) -> Floats:
         if (found := test.vectors.shape[1]) != (wanted := self.enrolled.shape[1]):
@@ -59,4 +56,4 @@ class CosineScorer:
 
 
 def _to_unit_length(x: Floats) -> Floats:
-    return (x / np.maximum(np.sqrt(row_dots(x, x)), 1e-300)[:, None]).astype(np.float32)
+    return (scaled_to_length(x) / np.sqrt(x.shape[1])).astype(np.float32)

@@ -1,5 +1,7 @@
 """Find the speakers of unlabelled vectors that may come from another domain, and its centre."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_means, sample_rows
@@ -8,40 +10,78 @@ from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.linalg import gram
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.parallel import parallel_map
-from kaldi_mplda.utterances import Utterances
+from kaldi_mplda.utterances import Utterances, is_dominated
 
 _SAMPLE = 2000
 _RATIOS = 0.7, 1.6  # between these, the change goes from none to certain
+_FEW_CLUSTERS = 8
+# A crowd that has moved spreads about its own mean nearly as widely as the training data do, which
+# one speaker does not, and that mean lies far off. Both are ratios of squared lengths.
+_CROWD_SPREAD, _FAR_SHIFT = 0.85, 0.4
 
 
-def mean_vector(vectors: Floats) -> Floats:
-    sums = parallel_map(
-        lambda rows: vectors[rows].sum(axis=0, dtype=float), blocks(len(vectors), 4096)
-    )
-    return np.sum(sums, axis=0) / len(vectors)
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """Where some vectors lie.
 
-
-def domain_change(
-    scorer: Scorer, utterances: Utterances, mean: Floats, speakers: Ints | None = None
-) -> float:
-    """From 0 if the choice of speakers explains where their mean lies, to 1 if it clearly does not.
-
-    This is an F test in the model's own metric. A few speakers are seldom a fair draw, so the
-    fewer they are, the more it takes.
+    Attributes:
+        mean: (D,) of the raw vectors.
+        even_mean: (D,) if one speaker seems to have most of them, that of the speakers' means.
+        change: from 0 if the choice of speakers explains the mean, to 1 if it clearly does not.
     """
-    items = recordings_of(utterances)[1] if speakers is None else utterances
-    backend, rows = scorer.backend, sample_rows(len(items), _SAMPLE)
-    has_copies, items = len(items) < len(utterances), items.take(rows)
-    if speakers is None:
-        # About the old centre, strangers of a new domain merge; about their own, a few split.
-        # Copies that are not marked split a speaker too, so the threshold is then lower.
-        halfway = scorer.with_settings(mean=moved_centre(backend, mean, 0.5))
-        numbers = find_speakers(halfway, items, threshold=0.5 if has_copies else 0)
-    else:
-        numbers = np.unique(speakers[rows], return_inverse=True)[1]
+
+    mean: Floats
+    even_mean: Floats | None
+    change: float
+
+    @classmethod
+    def of(cls, scorer: Scorer, utterances: Utterances, speakers: Ints | None = None) -> "Domain":
+        """Without `speakers`, it finds them roughly in a sample."""
+        backend, mean = scorer.backend, _mean_vector(utterances.vectors)
+        items = recordings_of(utterances)[1] if speakers is None else utterances
+        # Copies that are not marked split a speaker, so the threshold is then lower.
+        threshold = 0.5 if len(items) < len(utterances) else 0
+        rows = sample_rows(len(items), _SAMPLE)
+        items = items.take(rows)
+
+        def found(share: float) -> Ints:
+            moved = scorer.with_settings(mean=moved_centre(backend, mean, share))
+            return find_speakers(moved, items, threshold)
+
+        numbers: Ints
+        if speakers is not None:
+            numbers = np.unique(speakers[rows], return_inverse=True)[1]
+        else:
+            # About the old centre, strangers of a new domain merge; about their own, a few split.
+            numbers = found(0.5)
+            if numbers.max() + 1 < _FEW_CLUSTERS and _is_far_crowd(backend, utterances.vectors):
+                crowd = found(1)
+                numbers = crowd if crowd.max() + 1 >= _FEW_CLUSTERS else numbers
+        even = group_means(items.vectors, numbers).mean(axis=0) if is_dominated(numbers) else None
+        return cls(mean, even, _change(backend, items.vectors, numbers))
+
+
+def _mean_vector(vectors: Floats) -> Floats:
+    def total(rows: slice) -> Floats:
+        return vectors[rows].sum(axis=0, dtype=float)
+
+    return np.sum(parallel_map(total, blocks(len(vectors), 4096)), axis=0) / len(vectors)
+
+
+def _is_far_crowd(backend: Backend, vectors: Floats) -> bool:
+    y = backend.preprocessing.whiten(vectors[sample_rows(len(vectors), _SAMPLE)])
+    spread, shift = y.var(axis=0).sum(), (y.mean(axis=0) ** 2).sum()
+    return bool(spread > _CROWD_SPREAD * backend.ranges[1].prod() and shift > _FAR_SHIFT * spread)
+
+
+def _change(backend: Backend, vectors: Floats, speakers: Ints) -> float:
+    """An F test in the model's own metric.
+
+    A few speakers are seldom a fair draw, so the fewer they are, the more it takes.
+    """
     mixture, prior = backend.mixture, backend.gate.weights
     total = np.tensordot(prior, gram(mixture.loadings) + mixture.residuals, 1)
-    people = group_means(backend.preprocessing.quick(items.vectors), numbers)
+    people = group_means(backend.preprocessing.quick(vectors), speakers)
     people = np.linalg.solve(np.linalg.cholesky(total), (people - prior @ mixture.means).T).T
     shift = people.mean(axis=0)
     people -= shift
@@ -60,11 +100,14 @@ def moved_centre(backend: Backend, mean: Floats, share: float) -> Floats:
 
 
 def cluster(
-    scorer: Scorer, utterances: Utterances, threshold: float | None, n_speakers: int | None
+    scorer: Scorer,
+    utterances: Utterances,
+    threshold: float | None,
+    n_speakers: int | None,
+    recentre: bool,
 ) -> Ints:
     """Speaker numbers. With no threshold or mean to honour, a new domain is centred first."""
-    if threshold is None and scorer.settings.mean is None and not scorer.backend.is_cosine:
-        mean = mean_vector(utterances.vectors)
-        change = domain_change(scorer, utterances, mean)
-        scorer = scorer.with_settings(mean=moved_centre(scorer.backend, mean, change))
+    if recentre and threshold is None and not scorer.backend.is_cosine:
+        domain = Domain.of(scorer, utterances)
+        scorer = scorer.with_settings(mean=moved_centre(scorer.backend, domain.mean, domain.change))
     return find_speakers(scorer, utterances, threshold, n_speakers)

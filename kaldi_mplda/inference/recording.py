@@ -1,21 +1,62 @@
-"""The model for one recording's segments, reduced by PCA as `ivector-plda-scoring-dense` does."""
+"""Score every pair of one recording's segments, after a PCA as in `ivector-plda-scoring-dense`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats
+from kaldi_mplda.arrays import Floats, blocks
+from kaldi_mplda.errors import InputError, memory_for
+from kaldi_mplda.inference.scorer import Enrolled, Scorer
+from kaldi_mplda.limits import MAX_SEGMENTS
 from kaldi_mplda.linalg import spectrum
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.basic_steps import Lda
 from kaldi_mplda.model.kaldi_plda import transform_of
+from kaldi_mplda.utterances import Speakers, Utterances
+
+_BLOCK_SCORES = 1 << 23
 
 
-def reduce_to_recording(backend: Backend, vectors: Floats, target_energy: float) -> Backend:
+@dataclass(frozen=True)
+class RecordingScorer:
+    """`target_energy` is the share of a recording's variance that its PCA keeps; 1 skips that."""
+
+    scorer: Scorer
+    target_energy: float = 1
+
+    @classmethod
+    def of(cls, scorer: Scorer, target_energy: float | None) -> "RecordingScorer":
+        """With a PCA all scores are raw, even those of a recording that is too short for one."""
+        if target_energy is None:
+            target_energy = 1 if scorer.stored or scorer.backend.is_cosine else 0.5
+        if not 0 <= target_energy <= 1:
+            raise InputError(f"the target energy must be from 0 to 1, not {target_energy}")
+        if target_energy > 0.999:
+            return cls(scorer)
+        if scorer.backend.is_cosine:
+            raise InputError("the cosine has no PCA, so leave out the target energy")
+        if scorer.stored:
+            scorer = Scorer(scorer.backend.uncalibrated("a PCA"), scorer.settings)
+        return cls(scorer, target_energy)
+
+    def matrix(self, segments: Utterances) -> Floats:
+        """(n, n) scores of checked segments, in single precision."""
+        scorer, size = self.scorer, len(segments)
+        if size > MAX_SEGMENTS:
+            raise InputError(f"{size} segments are more than the limit, {MAX_SEGMENTS}")
+        if self.target_energy < 1:
+            backend = _reduced(scorer.backend, segments.vectors, self.target_energy)
+            scorer = Scorer(backend, scorer.settings)
+        enrolled = Enrolled(scorer, Speakers.of(segments))
+        with memory_for(f"scoring {size} segments", "a pair takes 4 bytes, so split the recording"):
+            scores = np.empty((size, size), np.float32)
+        for columns in blocks(size, max(256, _BLOCK_SCORES // size)):
+            scores[:, columns] = enrolled.matrix(segments.take(columns))
+        return scores
+
+
+def _reduced(backend: Backend, vectors: Floats, target_energy: float) -> Backend:
     """Keep one direction more than the fewest that hold over `target_energy` of the variance."""
-    if target_energy > 0.999:
-        return backend
-    backend.trained("to project")
     # Kaldi looks at the vectors as they come; our own models look at them once preprocessed.
     vectors = np.asarray(vectors)
     x = vectors.astype(float) if backend.from_kaldi else backend.preprocessing(vectors)

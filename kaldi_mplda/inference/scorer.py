@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, blocks
-from kaldi_mplda.errors import InputError, memory_for, naming, warn
+from kaldi_mplda.errors import InputError, naming, warn
 from kaldi_mplda.inference.binding import BoundCalibration, enrolment_of
 from kaldi_mplda.inference.calibrated import CalibratedScorer
 from kaldi_mplda.inference.checks import check_utterances
@@ -16,16 +16,16 @@ from kaldi_mplda.inference.kernels import RawScorer
 from kaldi_mplda.inference.normalisation import Cohort, normalise
 from kaldi_mplda.inference.paper_scorers import HardDecisionScorer, combining_scorer
 from kaldi_mplda.inference.preparation import Preparer
-from kaldi_mplda.inference.recording import reduce_to_recording
 from kaldi_mplda.inference.routing import compact, score_listed
-from kaldi_mplda.limits import MAX_SEGMENTS
 from kaldi_mplda.model.backend import Backend, checked_thresholds, digest
 from kaldi_mplda.scores.calibration import Quality, fit_calibration
 from kaldi_mplda.scores.regression import PreparedCalibration, floored
 from kaldi_mplda.settings import ScoringSettings
 from kaldi_mplda.utterances import Speakers, Utterances, as_utterances, as_vectors
 
-_RECORDING_SCORES = 1 << 23
+_NO_ARRAYS: dict[str, Any] = dict.fromkeys(
+    ["mean", "snr_thresholds", "cohort", "cohort_snr", "cohort_speakers"]
+)
 
 
 def raw_scorer(prepare: Preparer, speakers: Speakers) -> RawScorer:
@@ -36,7 +36,11 @@ def raw_scorer(prepare: Preparer, speakers: Speakers) -> RawScorer:
 
 
 class Scorer:
-    """A model with its scoring settings. It checks the utterances that it is given."""
+    """A model with its scoring settings. It checks the utterances that it is given.
+
+    The mean and the thresholds go into `backend`, and the cohort into `cohort`. `settings` keeps
+    the rest, and so none of the caller's arrays.
+    """
 
     def __init__(
         self, backend: Backend, settings: ScoringSettings, with_floor: bool = True
@@ -53,16 +57,17 @@ class Scorer:
         if backend.from_kaldi and settings.normalize_length:
             kaldi_norm = "simple" if settings.simple_length_normalization else "plda"
         top_n = settings.top_n if (settings.top_n or np.inf) < len(backend.mixture) else None
-        self.backend, self.settings = backend, settings
+        self.backend = backend
+        self.settings = replace(settings, **_NO_ARRAYS)
         self.stored = None if settings.raw_scores else backend.calibration
         self._prepare = Preparer(backend, top_n, kaldi_norm)
-        self.cohort = self._cohort()
+        self.cohort = self._cohort(settings)
         if settings.calibration:
             settings.calibration.check(self._valid_for())
 
     def with_settings(self, with_floor: bool = True, **changes: Any) -> "Scorer":
-        """A scorer of the same model, which keeps the mean and thresholds that it has taken."""
-        settings = replace(replace(self.settings, mean=None, snr_thresholds=None), **changes)
+        """A scorer of the same model, with the mean and thresholds that it has, and no cohort."""
+        settings = replace(self.settings, **changes)
         return Scorer(self.backend, settings, with_floor and self._with_floor)
 
     def check(
@@ -110,28 +115,6 @@ class Scorer:
             test = self.check(test.take(used_columns), "test")
         return Enrolled(self, speakers).pairs(test, own_rows, own_columns)
 
-    def recording(self, segments: Utterances, target_energy: float | None) -> Floats:
-        """Every pair of one recording's checked segments, in single precision."""
-        if len(segments) > MAX_SEGMENTS:
-            raise InputError(f"{len(segments)} segments are more than the limit, {MAX_SEGMENTS}")
-        if target_energy is None:
-            target_energy = 1 if self.stored or self.backend.is_cosine else 0.5
-        if not 0 <= target_energy <= 1:
-            raise InputError(f"the target energy must be from 0 to 1, not {target_energy}")
-        scorer, backend = self, reduce_to_recording(self.backend, segments.vectors, target_energy)
-        if backend is not self.backend:
-            if self.stored:
-                warn("the model's calibration does not hold after a PCA, so the scores are raw")
-            scorer = Scorer(
-                backend, replace(self.settings, mean=None, snr_thresholds=None, raw_scores=True)
-            )
-        enrolled, size = Enrolled(scorer, Speakers.of(segments)), len(segments)
-        with memory_for(f"scoring {size} segments", "a pair takes 4 bytes, so split the recording"):
-            scores = np.empty((size, size), np.float32)
-        for columns in blocks(size, max(256, _RECORDING_SCORES // size)):
-            scores[:, columns] = enrolled.matrix(segments.take(columns))
-        return scores
-
     def calibrate(
         self, speakers: Speakers, test: Utterances, pairs: Ints, is_target: Bools, p_target: float
     ) -> BoundCalibration:
@@ -148,8 +131,7 @@ class Scorer:
             scores = floored(scores, float(self.stored.floor[0]))
         return _finite(scores)
 
-    def _cohort(self) -> Cohort | None:
-        settings = self.settings
+    def _cohort(self, settings: ScoringSettings) -> Cohort | None:
         if settings.cohort is None:
             if settings.cohort_snr is not None or settings.cohort_speakers is not None:
                 raise InputError("cohort_snr or cohort_speakers was given without a cohort")

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints
-from kaldi_mplda.errors import InputError
+from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Whitening
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
@@ -67,6 +67,13 @@ class Backend:
                 "on speakers that ivector-mplda-cluster finds if there are no labels"
             )
         return self
+
+    def uncalibrated(self, change: str) -> "Backend":
+        """This model without its calibration, which `change` would leave wrong."""
+        if not self.calibration:
+            return self
+        warn(f"the model's calibration does not hold after {change}, so the scores are raw")
+        return replace(self, calibration=None, quality=self.quality if self.learned_gate else None)
 
     @property
     def input_dimension(self) -> int:
@@ -152,7 +159,7 @@ def digest(arrays: list[Floats | None], text: str = "") -> str:
 
 def checked_thresholds(values: object, n_components: int) -> Floats:
     """The hard decision's limits on the test SNR, (K - 1,)."""
-    thresholds = np.ravel(np.asarray(values, float))
+    thresholds = np.array(values, float).ravel()
     if len(thresholds) != n_components - 1:
         raise InputError(
             f"{n_components} noise levels need {n_components - 1} SNR thresholds, "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.errors import InputError
+from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Power, Whitening
 from kaldi_mplda.model.gate import Gate
@@ -68,6 +68,8 @@ def export(backend: Backend) -> KaldiExport:
             "Kaldi has no program for this model's preprocessing; "
             "train with --num-components=1, and without --power, --local-* or --crowding"
         )
+    if backend.calibration:
+        warn("Kaldi has no place for the model's calibration, so it will give the raw scores")
     if power := steps.find(Power):
         mean = mean - power.origin + power.offset
     second = lda.matrix if (lda := steps.find(Lda)) else None

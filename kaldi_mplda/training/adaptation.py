@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints
+from kaldi_mplda.errors import warn
 from kaldi_mplda.inference.clustering import PLACE, find_speakers, neighbourhoods, recordings_of
-from kaldi_mplda.inference.discovery import domain_change, mean_vector, moved_centre
+from kaldi_mplda.inference.discovery import Domain, moved_centre
 from kaldi_mplda.inference.preparation import gate_weights
 from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.linalg import gram, leading_factors
@@ -25,14 +26,14 @@ from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.fitting import imaginary_vectors
 from kaldi_mplda.training.held_out import HeldOut
 from kaldi_mplda.training.training_set import TrainingSet
-from kaldi_mplda.utterances import Utterances
+from kaldi_mplda.utterances import Utterances, is_dominated, recordings
 
 log = logging.getLogger(__name__)
 
 # The largest share of the new mixture. With neither copies nor labels, clusters gather vectors of
 # like noise and so understate it: they are then made larger, and trusted less.
 _MOST, _MOST_WITHOUT_COPIES, _PLACE_WITHOUT_COPIES = 0.85, 0.45, 0.15
-_FEWEST_SPEAKERS = 8
+_FEWEST_FOR_CENTRE, _FEWEST_SPEAKERS = 5, 8
 _HELD_OUT_SPEAKERS = 150
 # With this many speakers the new mixture gets half of its share: if the mean has moved, and if not.
 _HALFWAY_SPEAKERS = 20, 80
@@ -42,54 +43,91 @@ def adapt(
     backend: Backend, utterances: Utterances, speakers: Ints | None, recentre: bool
 ) -> Backend:
     """`utterances` have been checked. Unless `recentre`, the model's centre is the new one."""
-    backend, mean, most = _anonymous(backend, utterances), mean_vector(utterances.vectors), _MOST
-    scorer = Scorer(backend, ScoringSettings(missing_snr="prior"))
-    change = domain_change(scorer, utterances, mean, speakers) if recentre else 1
+    utterances = replace(utterances, counts=None)
+    backend, change = _anonymous(backend, utterances), 1.0
     if recentre:
-        backend = backend.centred_on(moved_centre(backend, mean, change))
-        log.info("Moved the centre %.0f%% of the way to the new mean.", 100 * change)
+        backend, corpus, change = _recentred(backend, utterances, speakers)
+    else:
+        corpus = _with_speakers(backend, utterances, speakers)
     if speakers is None:
-        scorer, place = Scorer(backend, scorer.settings), PLACE
-        numbers, items = recordings_of(utterances)
-        if len(items) > 0.9 * len(numbers):
-            place, most = _PLACE_WITHOUT_COPIES, _MOST_WITHOUT_COPIES
-        utterances = utterances.take(
-            np.flatnonzero(np.isin(numbers, neighbourhoods(scorer, items)))
+        log.info("Found %d speakers among %d vectors.", corpus.n_speakers, len(corpus.speakers))
+    most = _MOST if speakers is not None or _has_copies(utterances) else _MOST_WITHOUT_COPIES
+    halfway = float(np.interp(change, [0, 1], _HALFWAY_SPEAKERS[::-1]))
+    return _learnt(backend, corpus.take(corpus.sample_rows(4000, 40)), most, halfway)
+
+
+def _recentred(
+    old: Backend, utterances: Utterances, speakers: Ints | None
+) -> tuple[Backend, Corpus, float]:
+    """The model with its new centre, the speakers as it sees them, and how far the centre moved.
+
+    The centre must not be one person's voice, since people share model files.
+    """
+    domain = Domain.of(_scorer(old), utterances, speakers)
+    # What seems to be one speaker may be strangers who have merged. They part about a new centre.
+    for mean in [domain.mean] if domain.even_mean is None else [domain.even_mean, domain.mean]:
+        backend = old.centred_on(moved_centre(old, mean, domain.change))
+        corpus = _with_speakers(backend, utterances, speakers)
+        if is_dominated(corpus.speakers):
+            break
+    if corpus.n_speakers < _FEWEST_FOR_CENTRE:
+        warn(
+            f"the vectors seem to be of {corpus.n_speakers} speaker(s), whose mean would give "
+            f"their voices away, so the centre stays. If they are of {_FEWEST_FOR_CENTRE} or more, "
+            "give their speakers (--spk2utt) or their mean (--mean)"
         )
-        speakers = find_speakers(scorer, utterances, place=place)
-        log.info("Found %d speakers among %d vectors.", speakers.max() + 1, len(utterances))
-    corpus = Corpus(utterances, speakers)
-    corpus = corpus.take(corpus.sample_rows(4000, 40))
+        return old, corpus, 0
+    log.info("Moved the centre %.0f%% of the way to the new mean.", 100 * domain.change)
+    return backend, corpus, domain.change
+
+
+def _scorer(backend: Backend) -> Scorer:
+    return Scorer(backend, ScoringSettings(missing_snr="prior"))
+
+
+def _has_copies(utterances: Utterances) -> bool:
+    numbers = recordings(np.zeros(len(utterances), np.intp), utterances.originals)
+    return bool(numbers.max() + 1 <= 0.9 * len(numbers))
+
+
+def _with_speakers(backend: Backend, utterances: Utterances, speakers: Ints | None) -> Corpus:
+    """The utterances with their given speakers, or a sample with those that are found in it."""
+    if speakers is not None:
+        return Corpus(utterances, speakers)
+    scorer, (numbers, items) = _scorer(backend), recordings_of(utterances)
+    sample = utterances.take(np.flatnonzero(np.isin(numbers, neighbourhoods(scorer, items))))
+    place = PLACE if _has_copies(utterances) else _PLACE_WITHOUT_COPIES
+    return Corpus(sample, find_speakers(scorer, sample, place=place))
+
+
+def _learnt(backend: Backend, corpus: Corpus, most: float, halfway: float) -> Backend:
+    """Blend in a mixture of the corpus, by a share up to `most`, and renew the calibration.
+
+    With `halfway` speakers, it gets half of its share.
+    """
     several = np.flatnonzero(np.bincount(corpus.speakers) > 1)
     if len(several) < _FEWEST_SPEAKERS:
         log.info("Only %d speakers have several vectors, so the mixture stays.", len(several))
         return backend
 
-    sides = np.arange(corpus.speakers.max() + 1) % 2
+    sides = np.arange(corpus.n_speakers) % 2
     sides[several] = np.arange(len(several)) % 2
     halves = [corpus.take(np.flatnonzero(sides[corpus.speakers] == side)) for side in (0, 1)]
     *parts, whole = parallel_map(lambda part: _trained(backend, part), [*halves, corpus])
-    shares = (
-        _shares(backend.mixture, *parts)
-        * most
-        * len(several)
-        / (len(several) + np.interp(change, [0, 1], _HALFWAY_SPEAKERS[::-1]))
-    )
+    shares = _shares(backend.mixture, *parts) * most * len(several) / (len(several) + halfway)
     log.info(
         "Took %.0f%% of the speaker covariance and %.0f%% of the residual from the new domain.",
         *100 * shares,
     )
-    adapted = replace(backend, mixture=_blend(backend.mixture, whole, shares))
-    if backend.calibration:
-        folds = [
-            (
-                replace(backend, mixture=_blend(backend.mixture, part, shares)),
-                HeldOut(other.take(other.sample_rows(_HELD_OUT_SPEAKERS))),
-            )
-            for part, other in zip(parts, reversed(halves), strict=True)
-        ]
-        adapted = replace(adapted, calibration=renew_calibration(backend.calibration, folds))
-    return adapted
+
+    def blended(new: Mixture) -> Backend:
+        return replace(backend, mixture=_blend(backend.mixture, new, shares))
+
+    if not backend.calibration:
+        return blended(whole)
+    held = [HeldOut(half.take(half.sample_rows(_HELD_OUT_SPEAKERS))) for half in halves]
+    folds = [(blended(parts[0]), held[1]), (blended(parts[1]), held[0])]
+    return replace(blended(whole), calibration=renew_calibration(backend.calibration, folds))
 
 
 def _anonymous(backend: Backend, utterances: Utterances) -> Backend:

@@ -55,7 +55,7 @@ def calibrate_on_folds(folds: list[Fold], settings: TrainingSettings) -> StoredC
 
 def fit_stored_calibration(folds: list[tuple[Backend, HeldOut]]) -> StoredCalibration:
     """Each fold is a model, and speakers whom it has not seen."""
-    n_speakers = sum(int(held.corpus.speakers.max()) + 1 for _, held in folds)
+    n_speakers = sum(held.corpus.n_speakers for _, held in folds)
     singles, pooled, means = zip(
         *parallel_map(lambda fold: list(_score(*fold)), folds), strict=True
     )
@@ -90,7 +90,7 @@ def renew_calibration(
     """Fit the overall slope and offset again, and trust them by the number of speakers."""
     if not (folds := [fold for fold in folds if fold[1].usable]):
         return old
-    n_speakers = sum(int(held.corpus.speakers.max()) + 1 for _, held in folds)
+    n_speakers = sum(held.corpus.n_speakers for _, held in folds)
     trials = _sampled(tuple(parallel_map(lambda fold: next(_score(*fold)), folds)))
     renewed = _rescaled(old, trials, n_speakers, n_speakers / (n_speakers + _PRIOR_SPEAKERS))
     factor = np.exp(renewed.log_slope[0, 0] - old.log_slope[0, 0])
@@ -219,7 +219,7 @@ def _enrolments(held: HeldOut) -> tuple[Ints, Ints]:
     One has whole recordings with their copies, and the other one utterance of each recording.
     """
     corpus, groups = held.corpus, []
-    for speaker in range(corpus.speakers.max() + 1):
+    for speaker in range(corpus.n_speakers):
         rows = np.flatnonzero(corpus.speakers == speaker)
         _, firsts, numbers = np.unique(
             corpus.recordings[rows], return_index=True, return_inverse=True

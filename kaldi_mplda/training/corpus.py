@@ -18,6 +18,10 @@ class Corpus:
     utterances: Utterances
     speakers: Ints
 
+    @property
+    def n_speakers(self) -> int:
+        return int(self.speakers.max()) + 1
+
     def take(self, rows: Ints) -> "Corpus":
         speakers = np.unique(self.speakers[rows], return_inverse=True)[1]
         return Corpus(self.utterances.take(rows), speakers)
@@ -37,7 +41,7 @@ class Corpus:
         Recordings are picked with all of their copies. By default the sample is large enough to
         choose settings on, and no larger.
         """
-        chosen = sample_rows(int(self.speakers.max()) + 1, n_speakers)
+        chosen = sample_rows(self.n_speakers, n_speakers)
         rows = self._shuffled[np.isin(self.speakers[self._shuffled], chosen)]
         owners = self.speakers[rows]
         places = np.arange(len(rows)) - np.searchsorted(owners, owners)

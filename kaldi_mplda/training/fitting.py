@@ -40,13 +40,17 @@ def fit_backend(data: TrainingSet, settings: TrainingSettings) -> Backend:
         cohorts = [_level_cohort(data.corpus.utterances.vectors, level) for level in levels]
     else:
         mixture = data.mixture(settings, single)
+    alignment = "snr" if single else settings.alignment or "snr"
+    ranges = training_ranges(steps, data.corpus.utterances)
+    if single or alignment == "posteriors":  # SNRs that were given for the calibration alone
+        ranges[0] = 0
     return Backend(
         steps,
         mixture,
         gate,
-        "snr" if single else settings.alignment or "snr",
+        alignment,
         settings.pooling or "posterior",
-        training_ranges(steps, data.corpus.utterances),
+        ranges,
         thresholds,
         tuple(cohorts),
         settings,
@@ -69,9 +73,8 @@ def _level_cohort(vectors: Floats, level: Bools) -> Floats:
     """Imaginary impostors for Z-norm, with the mean and covariance of a level's raw vectors."""
     # A handful of vectors would show through their own mean and covariance.
     rows = np.flatnonzero(level if level.sum() >= 100 else np.ones_like(level))
-    return imaginary_vectors(
-        vectors[rows[sample_rows(len(rows), 10 * _LEVEL_COHORT)]].astype(float)
-    )
+    some = rows[sample_rows(len(rows), 10 * _LEVEL_COHORT)]
+    return imaginary_vectors(vectors[some].astype(float))
 
 
 def imaginary_vectors(x: Floats) -> Floats:

@@ -38,25 +38,25 @@ def kaldi_update(backend: Backend, utterances: Utterances, scales: Scales) -> Ba
     shifts = stats.means - mixture.means
 
     pooled_shift = counts @ shifts / size
-    about_pooled = stats.scatters.sum(axis=0) + (shifts - pooled_shift).T * counts @ (
-        shifts - pooled_shift
-    )
-    pooled = _excess(
-        np.tensordot(counts / size, totals, 1), about_pooled / size, pooled_shift, scales
-    )
+    offsets = shifts - pooled_shift
+    about_pooled = stats.scatters.sum(axis=0) + offsets.T * counts @ offsets
+    pooled_total = np.tensordot(counts / size, totals, 1)
+    pooled = _excess(pooled_total, about_pooled / size, pooled_shift, scales)
     trust = np.minimum(counts / (_VECTORS_PER_DIMENSION * shifts.shape[1]), 1)
     excess = np.array([pooled] * len(mixture))
     for k in np.flatnonzero(trust):
         own = _excess(totals[k], stats.scatters[k] / counts[k], shifts[k], scales)
         excess[k] += trust[k] * (own - pooled)
-    means = mixture.means + pooled_shift + trust[:, None] * (shifts - pooled_shift)
+    means = mixture.means + pooled_shift + trust[:, None] * offsets
 
     # The extra speaker variance gets new factors. Symmetric roots give them one meaning in all
     # components, and the old factors keep theirs.
     extra = np.array([square_root(scales.between_covar * part) for part in excess])
     loadings = leading_factors(np.concatenate([mixture.loadings, extra], axis=2), MAX_FACTORS)
     residuals = symmetric(mixture.residuals + scales.within_covar * excess)
-    return replace(backend, mixture=Mixture(means, loadings, residuals))
+    return replace(
+        backend.uncalibrated("Kaldi's update"), mixture=Mixture(means, loadings, residuals)
+    )
 
 
 def _excess(total: Floats, seen: Floats, shift: Floats, scales: Scales) -> Floats:

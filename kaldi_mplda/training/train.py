@@ -13,6 +13,7 @@ from kaldi_mplda.model.backend import Backend, checked_thresholds
 from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whitening
 from kaldi_mplda.model.gate import Gate, fit_gate
 from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
+from kaldi_mplda.model.local_steps import CLUSTER_SPEAKERS
 from kaldi_mplda.settings import TrainingSettings, as_options, preset_of
 from kaldi_mplda.training.calibrating import calibrate_on_folds
 from kaldi_mplda.training.corpus import Corpus
@@ -21,7 +22,7 @@ from kaldi_mplda.training.fitting import fit_backend
 from kaldi_mplda.training.held_out import MIN_SPEAKERS, make_folds
 from kaldi_mplda.training.search import search
 from kaldi_mplda.training.training_set import TrainingSet
-from kaldi_mplda.utterances import Utterances
+from kaldi_mplda.utterances import Utterances, is_dominated
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +33,24 @@ def needs_snr(given: TrainingSettings) -> bool:
     return given.alignment in (None, "snr", "hard") and given.n_components != 1
 
 
+def takes_snr(given: TrainingSettings) -> bool:
+    """Whether training uses SNRs if it is given them: a calibration does, though it needs none."""
+    return needs_snr(given) or (_is_calibrated(given) and given.alignment != "vector")
+
+
+def _is_calibrated(given: TrainingSettings) -> bool:
+    if given.calibrated is not None:
+        return given.calibrated
+    exportable = given.n_components == 1 or given.preset == "paper"
+    return given.shrink != "none" and not exportable
+
+
 def train(
     utterances: Utterances, speakers: Ints, given: TrainingSettings, missing_snr: str
 ) -> Backend:
     """`speakers` numbers each utterance's speaker from 0. `given` holds what the user chose."""
     given = _implied(given, utterances)
-    settings = given.over(preset_of(given))
-    if given.calibrated is None:
-        exportable = given.n_components == 1 or given.preset == "paper"
-        settings = replace(settings, calibrated=settings.shrink == "auto" and not exportable)
+    settings = replace(given.over(preset_of(given)), calibrated=_is_calibrated(given))
     if needs_snr(given):
         if utterances.snr is None:
             raise InputError(
@@ -48,8 +58,7 @@ def train(
                 "choose alignment='vector'"
             )
         utterances.check_snr(missing_snr, "training")
-    elif given.alignment == "vector" or not settings.calibrated:
-        utterances = replace(utterances, snr=None)
+    utterances = replace(utterances, snr=utterances.snr if takes_snr(given) else None, counts=None)
     corpus = _with_recordings(Corpus(utterances, speakers))
     data = TrainingSet(corpus, Gate.flat(np.ones(1)), np.ones((len(speakers), 1)), final=True)
     files = [name for column, name in utterances.files.items() if column in ("vectors", "speakers")]
@@ -104,7 +113,7 @@ def _implied(given: TrainingSettings, utterances: Utterances) -> TrainingSetting
 def _with_recordings(corpus: Corpus) -> Corpus:
     """Where copies are all that shows how a speaker varies, they have to count as recordings."""
     n_recordings = corpus.recordings.max() + 1
-    if n_recordings > corpus.speakers.max() + 1 or n_recordings == len(corpus.speakers):
+    if n_recordings > corpus.n_speakers or n_recordings == len(corpus.speakers):
         return corpus
     warn(
         "all of each speaker's utterances are marked as copies of one recording "
@@ -135,6 +144,11 @@ def _check_data(data: TrainingSet) -> None:
         warn(
             f"the within-speaker covariance has rank {found} of {dimension} "
             "(constant or repeated dimensions?); it is floored"
+        )
+    if len(sizes) < CLUSTER_SPEAKERS or is_dominated(data.corpus.speakers):
+        warn(
+            f"of {counts}, one speaker has {sizes.max()}; a model of so few people can show "
+            "their voices, so treat it as personal data"
         )
     if len(sizes) <= dimension:
         warn(

@@ -83,9 +83,25 @@ def test_training_equals_python_and_repeats_itself(sh, corpus):
     assert_allclose(python_scores("one"), python_scores("three"), atol=1e-4)
 
 
-def test_the_logged_options_reproduce_the_model(sh, corpus):
-    options = re.search(r"again: (.*)", sh(f"ivector-mplda-train {TRAIN} one").stderr)[1]
-    sh(f"ivector-mplda-train {options} {TRAIN} two")
+@pytest.mark.parametrize("n_speakers", [6, 20, 80])
+@pytest.mark.parametrize(
+    "choice",
+    ["", "--alignment=vector", "--alignment=hard", "--preset=paper --shrink=auto", "posteriors"],
+)
+def test_the_logged_options_reproduce_the_model(corpus, capsys, choice, n_speakers):
+    from kaldi_mplda.cli.train import PROGRAM
+
+    keys, rng = [key for key, _ in read_keys("train/utt2snr")], np.random.default_rng(0)
+    kaldiio.save_ark("weights", dict(zip(keys, rng.dirichlet([1, 1], len(keys)), strict=True)))
+    (corpus / "utt2dur").write_text("".join(f"{key} {rng.uniform(1, 9)}\n" for key in keys))
+    lines = (corpus / "train/spk2utt").read_text().splitlines(keepends=True)
+    (corpus / "train/spk2utt").write_text("".join(lines[:n_speakers]))
+    data = f"--utt2dur=ark:utt2dur {TRAIN}"
+    if choice == "posteriors":
+        choice, data = "", f"--posteriors=ark:weights {data}"
+    assert PROGRAM.run(f"{choice} {data} one".split()) == 0
+    options = re.search(r"again: (.*)", capsys.readouterr().err)[1]
+    assert PROGRAM.run(f"{options} {data} two".split()) == 0
     assert (corpus / "one").read_bytes() == (corpus / "two").read_bytes()
 
 

@@ -13,7 +13,7 @@ def unit(x):
 
 
 @pytest.mark.parametrize("mean", [None, np.ones(7)])
-@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("scale", [1e-200, 1e-30, 1, 1e30, 1e200])
 def test_scores_are_true_cosines(mean, scale):
     centre = 0 if mean is None else mean
     expected, given = unit(E - centre) @ unit(T - centre).T, None if mean is None else scale * mean

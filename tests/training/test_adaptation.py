@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kaldi_mplda import InputError, MixturePlda, Utterances
+from kaldi_mplda import DataWarning, InputError, MixturePlda, Utterances
+from kaldi_mplda.arrays import group_means
 from kaldi_mplda.inference import clustering
 from kaldi_mplda.model.local_steps import Crowding, LocalCentring
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Simulator
+from tests.corpus import pairwise_f1
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
 D = 32
@@ -117,3 +119,39 @@ def test_version_1_models_adapt_and_lose_their_speakers(file, tmp_path):
     for before, after in zip(old.backend.level_cohorts, new.backend.level_cohorts, strict=True):
         moved = before - steps[0].centre + steps[1].centre
         assert np.linalg.norm(moved[:, None] - after, axis=2).min() > 1e-3
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("n_speakers", [1, 3])
+def test_the_mean_of_a_few_people_is_not_stored(model, n_speakers, labelled):
+    data, speakers = Domain(1).draw(n_speakers)
+    far = Utterances.of(data.vectors + 9, data.snr, originals=data.originals)
+    with pytest.warns(DataWarning, match="would give their voices away"):
+        adapted = model.adapted(far, speakers=speakers if labelled else None)
+    assert_allclose(adapted.backend.preprocessing.centre, model.backend.preprocessing.centre)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_the_centre_does_not_stand_for_a_host_who_speaks_most(model, labelled):
+    new = Domain(1)
+    data, speakers = new.draw(200, copies=1)
+    people = group_means(data.vectors, speakers)
+    speakers[speakers >= 80] = 0
+    host = np.flatnonzero(speakers == 0)
+    data.vectors[host] += people[0] - np.repeat(people, 6, axis=0)[host]
+    adapted = model.adapted(data, speakers=speakers if labelled else None)
+    toward_host = people[0] - new.mean
+    shift = adapted.backend.preprocessing.centre - new.mean
+    assert abs(shift @ toward_host) < 0.15 * toward_host @ toward_host  # the plain mean has 0.6
+
+
+@pytest.mark.parametrize("shift", [3, 30])
+def test_a_domain_so_far_away_that_all_seem_one_speaker_is_still_centred(model, shift):
+    same = Domain(0)
+    same.rng = np.random.default_rng(5)
+    near, speakers = same.draw(60)
+    far = Utterances.of(near.vectors + shift, near.snr, originals=near.originals)
+    assert_allclose(model.adapted(far).backend.preprocessing.centre, far.vectors.mean(axis=0))
+    assert pairwise_f1(model.cluster(far), speakers) > 0.9 * pairwise_f1(
+        model.cluster(near), speakers
+    )

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from kaldi_mplda import MixturePlda
+from kaldi_mplda import DataWarning, MixturePlda
 from kaldi_mplda.linalg import scaled_to_length
 from kaldi_mplda.scores.metrics import compute_metrics
+from kaldi_mplda.simulation import Simulator
 from tests.corpus import read_real
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
@@ -49,3 +50,10 @@ def test_a_model_does_not_tell_real_training_speakers_from_strangers(shared, set
     model = MixturePlda(**settings).fit(data.take(np.flatnonzero(member)), speakers[member])
     errors = [compute_metrics(near, member).eer_percent for near in nearness(model, data.vectors)]
     assert min(errors) > 30
+
+
+@pytest.mark.parametrize("sizes", [[20] * 4, [300] + [6] * 40])
+def test_training_on_too_few_people_to_hide_them_says_so(sizes):
+    sample = Simulator(6).sample(sizes)
+    with pytest.warns(DataWarning, match="treat it as personal data"):
+        MixturePlda(shrink="none").fit(sample.vectors, sample.speakers, sample.snr)

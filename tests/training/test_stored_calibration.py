@@ -38,7 +38,17 @@ def measured(scores, enrolled, tested):
 
 
 @pytest.mark.parametrize(
-    "way", ["single", "pooled", "means", "cohort", "speakers of a cohort", "no durations"]
+    "way",
+    [
+        "single",
+        "pooled",
+        "means",
+        "cohort",
+        "speakers of a cohort",
+        "no durations",
+        "top 1",
+        "mean",
+    ],
 )
 def test_scores_are_calibrated(world, way):
     model, train, test = world
@@ -46,6 +56,8 @@ def test_scores_are_calibrated(world, way):
     options = {
         "pooled": {"enroll_speakers": whose},
         "cohort": {"cohort": train[0]},
+        "top 1": {"top_n": 1},
+        "mean": {"mean": tests.vectors.mean(axis=0)},
         "speakers of a cohort": {"cohort": train[0], "cohort_speakers": train[1]},
     }.get(way, {})
     if way == "means":
@@ -166,3 +178,37 @@ def test_the_users_own_calibration_goes_on_top(world):
     assert after.cllr < before.cllr
     with pytest.raises(ValueError, match="--raw-scores"):
         model.score_pairs(enroll, tests, pairs, calibration=own, raw_scores=True)
+
+
+@pytest.mark.parametrize("change", ["smoothing", "Kaldi's update"])
+def test_a_change_to_the_covariances_drops_the_calibration(world, tmp_path, change):
+    model, _, (data, _) = world
+    with pytest.warns(DataWarning, match=f"does not hold after {change}"):
+        new = (
+            model.smoothed(0.5) if change == "smoothing" else model.adapted(data, mean_diff_scale=1)
+        )
+    new.save(tmp_path / "new")
+    assert "scores: raw" in MixturePlda.load(tmp_path / "new").summary()
+    assert model.smoothed(0).summary() == model.summary()
+
+
+@pytest.mark.filterwarnings("ignore:.*after a PCA")
+def test_a_recording_too_short_for_its_pca_has_raw_scores_like_the_others(world):
+    model, _, (data, _) = world
+    two = data.take(slice(2))
+    assert_allclose(
+        model.score_recording(two, target_energy=0.5), model.score_recording(two, raw_scores=True)
+    )
+
+
+def test_an_export_says_that_it_leaves_the_calibration_behind(world):
+    model = MixturePlda(1, shrink="none", calibrated=True).fit(*world[1])
+    with pytest.warns(DataWarning, match="raw scores"):
+        model.to_kaldi()
+
+
+def test_counts_play_no_part_in_training(world):
+    data, speakers = world[1][0].take(slice(300)), world[1][1][:300]
+    counted = data.with_columns(counts=np.full(300, 3))
+    one, other = (MixturePlda().fit(some, speakers).summary() for some in (data, counted))
+    assert one == other
