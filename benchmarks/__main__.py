@@ -2,13 +2,24 @@
 
 import argparse
 import compileall
+import math
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import kaldi_mplda
-from benchmarks import audio, evaluation, in_memory, scaling, scoring, training
+from benchmarks import (
+    audio,
+    evaluation,
+    features,
+    identification,
+    in_memory,
+    large,
+    scaling,
+    scoring,
+    training,
+)
 from benchmarks.timing import Cost, Row
 from benchmarks.workloads import Workshop
 
@@ -16,10 +27,13 @@ SUITES: dict[str, Callable[[Workshop], Iterable[Row]]] = {
     "scoring": scoring.main_rows,
     "training": training.rows,
     "python": in_memory.rows,
+    "identification": identification.rows,
     "audio": lambda shop: audio.rows(shop.folder),
     "evaluation": lambda shop: evaluation.rows(shop.folder) + evaluation.fifty_million(shop.folder),
     "shapes": scoring.other_shapes,
     "scaling": scaling.rows,
+    "large": large.rows,
+    "features": features.rows,
 }
 
 
@@ -33,9 +47,7 @@ def ratio(speed: float) -> str:
 
 
 def line(row: Row) -> str:
-    speed = row.peer.seconds / row.ours.seconds
-    aim = "" if row.target is None else ratio(row.target) + " (missed)" * (speed < row.target)
-    cells = row.work, show(row.ours), row.beside, show(row.peer), ratio(speed), aim
+    cells = row.work, show(row.ours), row.beside, show(row.peer), ratio(row.speed)
     return f"| {' | '.join(cells)} |"
 
 
@@ -48,14 +60,18 @@ def main() -> None:
     if not shutil.which("ivector-plda-scoring"):
         parser.error("Kaldi's programs are not on PATH")
     compileall.compile_dir(Path(kaldi_mplda.__file__).parent, quiet=1)  # as an install does
+    missed: list[Row] = []
     with tempfile.TemporaryDirectory() as folder:
         shop = Workshop(Path(folder))
         for name in names:
-            print(
-                f"\n### {name}\n\n| Work | Ours | Beside | Its cost | Ratio | Aim |\n{'|---' * 6}|"
-            )
+            print(f"\n### {name}\n\n| Work | Ours | Beside | Its cost | Ratio |\n{'|---' * 5}|")
             for row in SUITES[name](shop):
                 print(line(row), flush=True)
+                missed += [row] * row.missed
+    for row in missed:
+        aims = [ratio(row.target)] if row.target else []
+        aims += [f"{row.megabytes:.0f} MB"] if row.megabytes < math.inf else []
+        print(f"\nShort of {' in '.join(aims)}: {row.work}")
 
 
 main()

@@ -16,7 +16,7 @@ _EVERYTHING = "--test-utt2snr=ark:utt2snr --utt2spk=ark:utt2spk"
 def rows(workdir: Path) -> list[Row]:
     """5 million trials. The peer needs its scores in trial order, and gives only the EER."""
     folder = _simulate(workdir / "evaluation", n_speakers=1000, n_tests=5000)
-    peer = time_kaldi(_PEER, folder, repeats=3)
+    peer = time_kaldi(_PEER, folder)
     return [
         Row(
             work,
@@ -27,8 +27,8 @@ def rows(workdir: Path) -> list[Row]:
         )
         for work, arguments, target in [
             ("evaluation, 5 million trials", "trials scores", 2.0),
-            ("evaluation, shuffled scores", "trials shuffled", None),
-            ("evaluation, SNR bands and intervals", f"{_EVERYTHING} trials scores", None),
+            ("evaluation, shuffled scores", "trials shuffled", 0),
+            ("evaluation, SNR bands and intervals", f"{_EVERYTHING} trials scores", 0),
         ]
     ]
 
@@ -38,7 +38,7 @@ def fifty_million(workdir: Path) -> list[Row]:
     folder = _simulate(workdir / "evaluation_large", n_speakers=5000, n_tests=10_000)
     peer = time_kaldi(_PEER, folder)
     return [
-        Row(work, time_command(f"ivector-mplda-eval {arguments}", folder, 1), _PEER_NAME, peer)
+        Row(work, time_command(f"ivector-mplda-eval {arguments}", folder), _PEER_NAME, peer)
         for work, arguments in [
             ("evaluation, 50 million trials", "trials scores"),
             ("the same, two systems, bands and intervals", f"{_EVERYTHING} trials scores shuffled"),

@@ -18,21 +18,21 @@ def rows(shop: Workshop) -> Iterator[Row]:
     yield Row("dense list, --num-threads=1", serial, "every core", alone)
 
     large = dense_job(shop, 5000, 10_000)
-    yield Row("10 × dense list", time_command(large.ours(model), folder, 2), SMALLER, alone, 1 / 12)
+    yield Row("10 × dense list", time_command(large.ours(model), folder), SMALLER, alone, 1 / 12)
     piped = Job(large.enroll, large.test, f"cat {large.trials} {large.trials} |")
-    ours = time_command(piped.ours(model, output="/dev/null"), folder, 1)
+    ours = time_command(piped.ours(model, output="/dev/null"), folder)
     yield Row("100 million trials through a pipe", ours, "5 million", alone)
     (folder / large.trials).unlink()
 
     small, big = (
-        time_command(sparse_job(shop, n).ours(model), folder, 2) for n in (145_000, 1_450_000)
+        time_command(sparse_job(shop, n).ours(model), folder) for n in (145_000, 1_450_000)
     )
-    yield Row("10 × sparse list", big, SMALLER, small, 1 / 12)
+    yield Row("10 × sparse list", big, SMALLER, small, 1 / 12, 3072)
 
     bigger = Workshop(folder / "large", n_training_speakers=50_000)
     bigger.training_data()
     size = (bigger.folder / "train/ivector.ark").stat().st_size / 2**20
     for name, options in (("--shrink=none", "--shrink=none"), ("default", "")):
         command = f"{TRAIN} {options} {TRAINING_DATA} out"
-        small, big = (time_command(command, each.folder, 2) for each in (shop, bigger))
+        small, big = (time_command(command, each.folder) for each in (shop, bigger))
         yield Row(f"10 × training, {name} (archive: {size:.0f} MB)", big, SMALLER, small, 1 / 12)

@@ -11,25 +11,25 @@ from benchmarks.workloads import Job, Workshop, dense_job, sparse_job
 KALDI = "ivector-plda-scoring"
 
 
-def beside_kaldi(shop: Workshop, work: str, job: Job, target: float | None = None) -> Row:
+def beside_kaldi(shop: Workshop, work: str, job: Job, *aims: float) -> Row:
     ours = time_command(job.ours(shop.model()), shop.folder)
-    return Row(work, ours, KALDI, time_kaldi(job.kaldi(shop.model("plda")), shop.folder), target)
+    return Row(work, ours, KALDI, time_kaldi(job.kaldi(shop.model("plda")), shop.folder), *aims)
 
 
 def main_rows(shop: Workshop) -> Iterator[Row]:
     dense, folder = dense_job(shop), shop.folder
-    first = beside_kaldi(shop, "dense list, K = 3, exact", dense, 40)
+    first = beside_kaldi(shop, "dense list, K = 3, exact", dense, 50)
     yield first
-    yield beside_kaldi(shop, "sparse list, K = 3, exact", sparse_job(shop), 4)
+    yield beside_kaldi(shop, "sparse list, K = 3, exact", sparse_job(shop), 5.5, 550)
 
     cohort = shop.singles("cohort", 5000)
     with_cohort = f"--cohort=ark:{cohort}/ivector.ark --cohort-utt2snr=ark:{cohort}/utt2snr"
     for work, command, target in [
-        ("dense list, top-1", dense.ours("k3", "--top-n=1"), None),
+        ("dense list, top-1", dense.ours("k3", "--top-n=1"), 0),
         ("dense list, the default model", dense.ours(shop.model("default", "")), 30),
         ("dense list, every shrinkage step on", dense.ours(shop.fullest_model()), 30),
         ("dense list, cohort of 5,000", dense.ours("k3", with_cohort), 15),
-        ("dense list, Kaldi's own model", dense.ours("plda"), None),
+        ("dense list, Kaldi's own model", dense.ours("plda"), 0),
     ]:
         yield Row(work, time_command(command, folder), KALDI, first.peer, target)
 
@@ -95,9 +95,11 @@ def _start_up(shop: Workshop) -> Iterator[Row]:
 
 def other_shapes(shop: Workshop) -> Iterator[Row]:
     """Shapes away from the main workloads. Dense lists here have a million trials."""
-    for dimension in (64, 256, 600):
-        other = Workshop(shop.folder / f"d{dimension}", dimension, n_training_speakers=1000)
+    for dimension in (192, 512, 1024):
+        other = Workshop(shop.folder / f"d{dimension}", dimension, n_training_speakers=1200)
         yield beside_kaldi(other, f"dense list, D = {dimension}", dense_job(other, 500, 2000))
+        work = f"sparse list of 30,000 vectors, D = {dimension}"
+        yield beside_kaldi(other, work, sparse_job(other, 30_000))
     job = dense_job(shop, 500, 2000)
     three = beside_kaldi(shop, "dense list, D = 200", job)
     yield three
@@ -109,7 +111,7 @@ def other_shapes(shop: Workshop) -> Iterator[Row]:
     yield beside_kaldi(shop, "dense list, pipes", piped)
     yield beside_kaldi(shop, "dense list, shuffled", dense_job(shop, 500, 2000, shuffled=True))
     yield beside_kaldi(shop, "dense list, long keys", dense_job(shop, 500, 2000, long_keys=True))
-    yield beside_kaldi(shop, "one enrolment, a million tests", dense_job(shop, 1, 1_000_000))
+    yield beside_kaldi(shop, "one enrolment, a million tests", dense_job(shop, 1, 1_000_000), 4)
     sparse = sparse_job(shop)
     two_tables = replace(sparse, test=f"./{sparse.test}")
     yield beside_kaldi(shop, "sparse list, each side read separately", two_tables)

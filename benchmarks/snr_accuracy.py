@@ -8,7 +8,7 @@ or within 0.1 s of such a frame.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from kaldi_mplda.audio import active_level, add_noise, g712_filter, measure_snr
 RATES = (8000, 16000, 44100, 48000)
 SNRS = (0, 6, 15, 25)
 LAYOUTS = ("turns", "sentences", "continuous")
-VOICES = {
+VOICES: dict[str, Callable[[Floats], Floats]] = {
     "as read": np.asarray,
     "childlike": snr_signals.childlike,
     "whispered": snr_signals.whispered,
@@ -92,7 +92,9 @@ def survey(cleans: list[Floats], noises: list[Floats], rate: int = 8000) -> Floa
     rng, found = np.random.default_rng(0), []
     for clean, noise in zip(cleans, cycle(noises)):
         truth, speech = perfect_vad(clean), signal.resample_poly(clean, rate, 8000)
-        copies = (add_noise(speech, noise, rate, snr, rng.integers(len(noise))) for snr in SNRS)
+        copies = (
+            add_noise(speech, noise, rate, snr, int(rng.integers(len(noise)))) for snr in SNRS
+        )
         found.append([readings(copy.samples, rate, truth) for copy in copies])
     return np.array(found)
 
@@ -108,8 +110,8 @@ def report(speech_dir: Path, noise_dir: Path, picture: Path | None) -> Iterator[
     yield from _table("Rate", *LAYOUTS)
     for rate in RATES:
         steady = snr_signals.steady_noises(rate, rng)
-        found = [[survey(own, [noise], rate) for noise in steady] for own in talks.values()]
-        yield _row(f"{rate / 1000:g} kHz", *(_error(np.array(each), 0) for each in found))
+        read = [[survey(own, [noise], rate) for noise in steady] for own in talks.values()]
+        yield _row(f"{rate / 1000:g} kHz", *(_error(np.array(each), 0) for each in read))
 
     recorded = {path.stem: [load(path)] for path in sorted(noise_dir.glob("*.flac"))}
     draws = [snr_signals.sudden_noises(rng) for _ in voices]

@@ -4,6 +4,7 @@ They share no code with those that the detector is trained on, and are made in o
 """
 
 import io
+from collections.abc import Callable
 
 import numpy as np
 import soundfile
@@ -22,7 +23,8 @@ def sudden_noises(rng: np.random.Generator) -> dict[str, Floats]:
 
     def wave(hertz: Floats, harmonics: int = 1) -> Floats:
         phase = 2 * np.pi * np.cumsum(hertz) / RATE
-        return sum(np.sin(k * phase) / k * (k * hertz < 3900) for k in range(1, harmonics + 1))
+        partials = [np.sin(k * phase) / k * (k * hertz < 3900) for k in range(1, harmonics + 1)]
+        return np.sum(partials, axis=0)
 
     def tone(hertz: float, t: Floats, harmonics: int = 1) -> Floats:
         return wave(hertz + 0 * t, harmonics) * signal.windows.tukey(len(t), 0.1)
@@ -36,7 +38,8 @@ def sudden_noises(rng: np.random.Generator) -> dict[str, Floats]:
         return signal.lfilter([1], [1, -colour], rng.normal(size=len(t))) * np.hanning(len(t)) ** 2
 
     def chirp(t: Floats) -> Floats:
-        return wave(np.linspace(*rng.uniform(500, 3400, 2), len(t))) * np.hanning(len(t))
+        start, end = rng.uniform(500, 3400, 2)
+        return wave(np.linspace(start, end, len(t))) * np.hanning(len(t))
 
     def trill(t: Floats) -> Floats:
         pitch = rng.uniform(1800, 3000) + 400 * signal.sawtooth(2 * np.pi * rng.uniform(8, 25) * t)
@@ -51,7 +54,8 @@ def sudden_noises(rng: np.random.Generator) -> dict[str, Floats]:
 
     beep, horn = tone(rng.uniform(400, 2800), time(0.1, 0.3)), rng.uniform(200, 500)
     colour, wail = rng.uniform(0, 0.95), rng.uniform(0.4, 3)
-    kinds = {  # how to make one event, and the least and most seconds between two
+    # How to make one event, and the least and most seconds between two.
+    kinds: dict[str, tuple[Callable[[], Floats], float, float]] = {
         "tones": (lambda: tone(rng.uniform(250, 3200), time(0.2, 0.9)), 0.3, 1.2),
         "beeps": (lambda: beep, 0.5, 0.5),
         "horns": (lambda: tone(horn, time(0.2, 0.8), 12), 0.5, 1.5),
@@ -65,8 +69,10 @@ def sudden_noises(rng: np.random.Generator) -> dict[str, Floats]:
         "chords": (lambda: chord(time(0.3, 0.9)), 0, 0.1),
     }
     noises = {}
-    for name, (event, *gap) in kinds.items():
-        parts = [np.pad(event(), (0, int(rng.uniform(*gap) * RATE))) for _ in range(5 * SECONDS)]
+    for name, (event, low, high) in kinds.items():
+        parts = [
+            np.pad(event(), (0, int(rng.uniform(low, high) * RATE))) for _ in range(5 * SECONDS)
+        ]
         track = np.concatenate(parts)[: SECONDS * RATE]
         noises[name] = 0.03 * (track / track.std() + rng.normal(0, 0.05, len(track)))
     return noises

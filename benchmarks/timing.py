@@ -1,11 +1,13 @@
 """Time our work beside a peer's in the same run."""
 
+import math
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 # A child inherits its parent's peak memory, so commands start from this small process.
 _STOPWATCH = """
@@ -24,17 +26,29 @@ class Cost:
 
 @dataclass(frozen=True)
 class Row:
-    """One line of the report. `target` is the least speed ratio (peer / ours) that we aim for."""
+    """One line of the report.
+
+    We aim for a speed ratio (peer / ours) of at least `target`, in at most `megabytes`.
+    """
 
     work: str
     ours: Cost
     beside: str
     peer: Cost
-    target: float | None = None
+    target: float = 0
+    megabytes: float = math.inf
+
+    @property
+    def speed(self) -> float:
+        return self.peer.seconds / self.ours.seconds
+
+    @property
+    def missed(self) -> bool:
+        return self.speed < self.target or (self.ours.megabytes or 0) > self.megabytes
 
 
 def time_command(command: str, folder: Path, repeats: int = 3) -> Cost:
-    """The best wall time of a bash command line, and the peak memory of its largest process."""
+    """The median wall time of a bash command line, and the peak memory of its largest process."""
     costs, log = [], folder / "benchmark.log"
     for _ in range(repeats):
         with open(log, "wb") as stream:
@@ -46,20 +60,21 @@ def time_command(command: str, folder: Path, repeats: int = 3) -> Cost:
             )
         if done.returncode:
             raise RuntimeError(f"{command}\n{log.read_text()[-2000:]}")
-        costs.append(Cost(*map(float, done.stdout.split())))
-    return min(costs, key=lambda cost: cost.seconds)
+        costs.append([float(field) for field in done.stdout.split()])
+    seconds, megabytes = zip(*costs, strict=True)
+    return Cost(median(seconds), max(megabytes))
 
 
-def time_kaldi(command: str, folder: Path, repeats: int = 1) -> Cost:
+def time_kaldi(command: str, folder: Path) -> Cost:
     """Kaldi is quickest with one BLAS thread."""
-    return time_command(f"export OPENBLAS_NUM_THREADS=1; {command}", folder, repeats)
+    return time_command(f"export OPENBLAS_NUM_THREADS=1; {command}", folder)
 
 
 def time_call(function: Callable[[], object], repeats: int = 3) -> Cost:
-    """The best wall time of a Python call."""
+    """The median wall time of a Python call."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-    return Cost(min(times))
+    return Cost(median(times))

@@ -1,7 +1,7 @@
 """Simulated data for the benchmarks, and the command lines that use it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -43,6 +43,20 @@ class Workshop:
 
     def singles(self, name: str, count: int, long_keys: bool = False) -> str:
         return self.data(name, np.full(count // 10 or 1, min(count, 10)), long_keys)
+
+    def in_parts(self, name: str, n_parts: int, n_speakers: int, size: int) -> None:
+        """Write a data folder too large to hold: an archive for each `n_speakers`, and one scp."""
+        for part in range(n_parts):
+            sample = self.simulator.sample(np.full(n_speakers, size))
+            renumbered = replace(sample, speakers=sample.speakers + part * n_speakers)
+            renumbered.write(self.folder / name / f"part{part:03}")
+        tables = "ivector.scp spk2utt utt2spk utt2snr"
+        time_command(f"for x in {tables}; do cat part*/$x > $x; done", self.folder / name, 1)
+
+    def recording(self, name: str) -> str:
+        """Write a reco2utt table that makes one recording of a data folder."""
+        (self.folder / name / "reco2utt").write_text(f"call {' '.join(self.keys[name])}\n")
+        return f"ark:{name}/reco2utt"
 
     def training_data(self) -> Sample:
         sizes = np.random.default_rng(0).integers(21, 62, self.n_training_speakers)
@@ -93,16 +107,22 @@ class Job:
     table: str = "ark:{}/ivector.ark"
 
     @property
-    def arguments(self) -> str:
-        tables = (f"'{self.table.format(side)}'" for side in (self.enroll, self.test))
-        return f"{' '.join(tables)} '{self.trials}'"
+    def tables(self) -> str:
+        return " ".join(f"'{self.table.format(side)}'" for side in (self.enroll, self.test))
+
+    @property
+    def snr(self) -> str:
+        return f"--enroll-utt2snr=ark:{self.enroll}/utt2snr --test-utt2snr=ark:{self.test}/utt2snr"
 
     def ours(self, model: str, options: str = "", output: str = "scores") -> str:
-        snr = f"--enroll-utt2snr=ark:{self.enroll}/utt2snr --test-utt2snr=ark:{self.test}/utt2snr"
-        return f"ivector-mplda-score {snr} {options} {model} {self.arguments} {output}"
+        arguments = f"{model} {self.tables} '{self.trials}' {output}"
+        return f"ivector-mplda-score {self.snr} {options} {arguments}"
+
+    def identify(self, model: str) -> str:
+        return f"ivector-mplda-identify {self.snr} {model} {self.tables} matches"
 
     def kaldi(self, model: str) -> str:
-        return f"ivector-plda-scoring {model} {self.arguments} scores.kaldi"
+        return f"ivector-plda-scoring {model} {self.tables} '{self.trials}' scores.kaldi"
 
 
 def dense_job(shop: Workshop, n_enroll: int = 1000, n_test: int = 5000, **style: bool) -> Job:
