@@ -3,36 +3,42 @@
 Everything is at 8 kHz, and every choice comes from the generator `rng`.
 """
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import numpy as np
+from numpy.random import Generator
 from scipy import fft
+
+from kaldi_mplda.arrays import Floats
 
 RATE = 8000
 LENGTH = 81920  # of every track: 10.24 s
 
 
-def spread(rng, low, high, size=None):
+def spread(rng: Generator, low: float, high: float, size: int | None = None) -> Any:
     """Uniform on a logarithmic scale."""
     return np.exp(rng.uniform(np.log(low), np.log(high), size))
 
 
-def wander(rng, length, hertz):
+def wander(rng: Generator, length: int, hertz: float) -> Floats:
     """A random line of unit size that changes about `hertz` times a second."""
     points = rng.normal(size=int(length * hertz / RATE) + 2)
     return np.interp(np.arange(length) * hertz / RATE, np.arange(len(points)), points)
 
 
-def unit(samples):
+def unit(samples: Floats) -> Floats:
     return samples / (np.sqrt(np.mean(samples**2)) + 1e-9)
 
 
-def faster(samples, speed):
+def faster(samples: Floats, speed: float) -> Floats:
     """As a tape played faster: pitch and resonances rise with the tempo."""
     length = fft.next_fast_len(len(samples), real=True)
     new = fft.next_fast_len(int(length / speed) + 1, real=True)
     return fft.irfft(fft.rfft(samples, length), new)[: int(len(samples) * new / length) + 1]
 
 
-def coloured(rng, samples, depth):
+def coloured(rng: Generator, samples: Floats, depth: float) -> Floats:
     """Through a random filter, whose gain varies by about `depth` dB."""
     length = fft.next_fast_len(len(samples), real=True)
     points = rng.integers(3, 14)
@@ -41,7 +47,7 @@ def coloured(rng, samples, depth):
     return fft.irfft(fft.rfft(samples, length) * 10 ** (curve / 20), length)[: len(samples)]
 
 
-def reverberated(rng, samples):
+def reverberated(rng: Generator, samples: Floats) -> Floats:
     time = np.arange(int(spread(rng, 0.1, 1.0) * RATE))
     response = unit(rng.normal(size=len(time)) * 1000.0 ** (-time / len(time)))
     response *= spread(rng, 0.1, 2) / np.sqrt(len(time))
@@ -50,7 +56,7 @@ def reverberated(rng, samples):
     return fft.irfft(fft.rfft(samples, length) * fft.rfft(response, length))[: len(samples)]
 
 
-def envelope(rng, length):
+def envelope(rng: Generator, length: int) -> Floats:
     """Switched, swelling or struck, and perhaps fluttering."""
     place = np.linspace(0, 1, length)
     edges = np.minimum(1, np.minimum(place, 1 - place) * length / spread(rng, 2, 200))
@@ -59,7 +65,7 @@ def envelope(rng, length):
     return edges * shape[rng.integers(3)] * (flutter if rng.random() < 0.2 else 1)
 
 
-def partials(pitch, ratios, sizes):
+def partials(pitch: Floats, ratios: Iterable[Any], sizes: Iterable[Any]) -> Floats:
     """Sinusoids at multiples of a pitch that is given for each sample."""
     phase = np.cumsum(pitch) * (2 * np.pi / RATE)
     total = np.zeros(len(pitch), np.float32)
@@ -70,7 +76,7 @@ def partials(pitch, ratios, sizes):
     return total
 
 
-def timbre(rng):
+def timbre(rng: Generator) -> Any:
     """The ratios and sizes of a pure, double, bell-like, hollow or full tone."""
     ratios = [
         np.ones(1),
@@ -83,7 +89,7 @@ def timbre(rng):
     return ratios, ratios ** -rng.uniform(0, 2) * uneven
 
 
-def tones(rng):
+def tones(rng: Generator) -> Callable[[], Floats]:
     """Each of these makers returns a function that gives one event after another."""
     seconds, pitch, sound = spread(rng, 0.04, 2), spread(rng, 100, 3500), timbre(rng)
     shape, variety = envelope(rng, int(seconds * RATE)), rng.choice([0, 0.1, 0.6])
@@ -92,12 +98,12 @@ def tones(rng):
     )
 
 
-def sweeps(rng):
+def sweeps(rng: Generator) -> Callable[[], Floats]:
     """Chirps and sirens."""
     pitch, (ratios, sizes) = spread(rng, 350, 2500), timbre(rng)
     seconds, cycles, kind = spread(rng, 0.05, 4), spread(rng, 0.25, 5), rng.integers(3)
 
-    def event():
+    def event() -> Floats:
         time = np.arange(int(seconds * rng.uniform(0.7, 1.3) * RATE)) / RATE
         wail = np.sin(2 * np.pi * cycles * time + rng.uniform(0, 7))
         course = [np.linspace(-1, 1, len(time)), wail, np.sign(wail)][kind]
@@ -108,10 +114,10 @@ def sweeps(rng):
     return event
 
 
-def birds(rng):
+def birds(rng: Generator) -> Callable[[], Floats]:
     pitch, seconds, pace = spread(rng, 900, 3600), spread(rng, 0.03, 0.5), spread(rng, 4, 80)
 
-    def event():
+    def event() -> Floats:
         length = int(seconds * spread(rng, 0.5, 2) * RATE)
         course = pitch * np.exp(rng.normal(0, 0.15) + 0.15 * wander(rng, length, pace))
         return envelope(rng, length) * partials(course, [1, 2, 3], [1, *spread(rng, 0.01, 0.5, 2)])
@@ -119,13 +125,13 @@ def birds(rng):
     return event
 
 
-def knocks(rng):
+def knocks(rng: Generator) -> Callable[[], Floats]:
     """Struck wood, metal or crockery."""
     decay, lowest, alike = spread(rng, 0.003, 0.2), spread(rng, 80, 1500), rng.random() < 0.5
-    usual = spread(rng, lowest, min(8 * lowest, 3900), rng.integers(1, 7))
+    usual = spread(rng, lowest, min(8 * lowest, 3900), int(rng.integers(1, 7)))
     time, rough = np.arange(int(6 * decay * RATE)) / RATE, spread(rng, 0.02, 3)
 
-    def event():
+    def event() -> Floats:
         modes = usual if alike else spread(rng, lowest, 3900, len(usual))
         rings = (
             np.sin(2 * np.pi * f * time) * np.exp(-time / decay / rng.uniform(0.3, 1))
@@ -136,7 +142,7 @@ def knocks(rng):
     return event
 
 
-def resonant(rng, samples):
+def resonant(rng: Generator, samples: Floats) -> Floats:
     """Through one to three resonances, which make noise sound like a thud or a buzz like a call."""
     length = fft.next_fast_len(len(samples), real=True)
     hertz, sharpness = fft.rfftfreq(length, 1 / RATE) + 1, spread(rng, 1, 15)
@@ -145,26 +151,26 @@ def resonant(rng, samples):
     return fft.irfft(fft.rfft(samples, length) * gains, length)[: len(samples)]
 
 
-def thuds(rng):
+def thuds(rng: Generator) -> Callable[[], Floats]:
     """Steps, doors and hammers."""
     decay, alike = spread(rng, 0.006, 0.12), rng.random() < 0.5
     time, usual = np.arange(int(7 * decay * RATE)) / RATE, rng.integers(1 << 30)
 
-    def event():
+    def event() -> Floats:
         body = np.random.default_rng(usual) if alike else rng
         return unit(resonant(body, rng.normal(size=len(time)))) * np.exp(-time / decay)
 
     return event
 
 
-def calls(rng):
+def calls(rng: Generator) -> Callable[[], Floats]:
     """An animal or a hinge: one rough cry, over and over."""
     place = np.linspace(0, 1, int(spread(rng, 0.1, 1.2) * RATE))
     arch = rng.uniform(0, 0.5) * np.sin(np.pi * place) + rng.normal(0, 0.3) * place
     pitch, roughness = spread(rng, 280, 1200) * np.exp(arch), spread(rng, 0.005, 0.08)
     shape, throat = envelope(rng, len(place)), rng.integers(1 << 30)
 
-    def event():
+    def event() -> Floats:
         course = pitch * np.exp(rng.normal(0, 0.05) + roughness * wander(rng, len(place), 150))
         cry = partials(course, range(1, 13), np.ones(12)) + 15 * roughness * rng.normal(
             size=len(place)
@@ -174,13 +180,13 @@ def calls(rng):
     return event
 
 
-def bursts(rng):
+def bursts(rng: Generator) -> Callable[[], Floats]:
     """Noise that bangs, hisses or swells."""
     seconds, alike = spread(rng, 0.02, 3), rng.random() < 0.7
-    usual = rng.normal(size=LENGTH)
-    usual = resonant(rng, usual) if rng.random() < 0.3 else coloured(rng, usual, rng.uniform(0, 14))
+    white = rng.normal(size=LENGTH)
+    usual = resonant(rng, white) if rng.random() < 0.3 else coloured(rng, white, rng.uniform(0, 14))
 
-    def event():
+    def event() -> Floats:
         length = int(seconds * rng.uniform(0.5, 1.5) * RATE)
         noise = usual[rng.integers(LENGTH - length) :][:length]
         return envelope(rng, length) * unit(noise if alike else coloured(rng, noise, 8))
@@ -188,13 +194,13 @@ def bursts(rng):
     return event
 
 
-def notes(rng):
+def notes(rng: Generator) -> Callable[[], Floats]:
     """A tune or chords on one instrument."""
     lowest, sound, beat = spread(rng, 80, 700), timbre(rng), spread(rng, 0.1, 0.7)
     voices, vibrato = rng.choice([1, 1, 2, 3, 4]), rng.choice([0, 0, 0.004, 0.012])
     shapes = [envelope(rng, int(count * beat * RATE)) for count in (1, 1, 2)]
 
-    def event():
+    def event() -> Floats:
         shape = shapes[rng.integers(3)]
         waver = 1 + vibrato * np.sin(2 * np.pi * 5.5 * np.arange(len(shape)) / RATE)
         pitches = lowest * 2 ** (rng.integers(0, 19, voices) / 12)
@@ -203,17 +209,16 @@ def notes(rng):
     return event
 
 
-def recorded(rng, samples):
+def recorded(rng: Generator, samples: list[Floats]) -> Callable[[], Floats]:
     chosen = [samples[i] for i in rng.integers(len(samples), size=rng.integers(1, 5))]
     chosen = [unit(faster(each[: 4 * RATE], spread(rng, 0.5, 2.5))) for each in chosen]
     return lambda: chosen[rng.integers(len(chosen))][:: 1 if rng.random() < 0.9 else -1]
 
 
-def events(rng, samples):
+def events(rng: Generator, samples: list[Floats]) -> Floats:
     """One kind of event: regular or at random, sparse or dense, alone or in groups."""
-    maker = rng.choice(
-        [calls, *[tones, sweeps, birds, knocks, thuds, bursts, notes] * 2, *[None] * 3]
-    )
+    makers = [calls, *[tones, sweeps, birds, knocks, thuds, bursts, notes] * 2, *[None] * 3]
+    maker = makers[rng.choice(len(makers))]
     event = maker(rng) if maker else recorded(rng, samples)
     track, position = np.zeros(LENGTH), int(rng.uniform(-0.5, 1.5) * RATE)
     gap, regular, grouped = spread(rng, 0.03, 2.5), rng.random() < 0.35, rng.random() < 0.4
@@ -228,7 +233,7 @@ def events(rng, samples):
     return unit(reverberated(rng, track) if rng.random() < 0.3 else track)
 
 
-def background(rng, recordings):
+def background(rng: Generator, recordings: list[Floats]) -> Floats:
     """Recorded or coloured noise, which may swell slowly or throb."""
     if rng.random() < 0.45:
         source = recordings[rng.integers(len(recordings))]
@@ -245,11 +250,12 @@ def background(rng, recordings):
     return unit(noise)
 
 
-def noise_track(rng, recordings, samples):
+def noise_track(rng: Generator, recordings: list[Floats], samples: list[Floats]) -> Floats:
     """A background, events, or both. `recordings` are long, and `samples` are single sounds."""
     if rng.random() < 0.3:
         return background(rng, recordings)
-    track = sum(events(rng, samples) * spread(rng, 0.3, 1) for _ in range(rng.choice([1, 1, 2, 3])))
+    layers = range(rng.choice([1, 1, 2, 3]))
+    track = np.sum([events(rng, samples) * spread(rng, 0.3, 1) for _ in layers], axis=0)
     if rng.random() < 0.75:
         track = unit(track) + spread(rng, 0.01, 1.5) * background(rng, recordings)
     return coloured(rng, track, 3)

@@ -10,15 +10,19 @@ about half an hour on one core, and 4 GB. Every draw is seeded. docs/snr.md cred
 
 import argparse
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 import optax
 import soundfile
+from numpy.random import Generator
 from scipy import ndimage, signal
 from tqdm import trange
 
+from kaldi_mplda.arrays import Floats
 from kaldi_mplda.audio import active_level, g712_filter, network
 from kaldi_mplda.audio.g712 import RATE, STEP, frame_powers
 from tools.detector import sounds, voices
@@ -40,14 +44,16 @@ SHAPES = {
 }
 
 
-def load(paths, unwanted="^$"):
+def load(paths: Iterable[Path], unwanted: str = "^$") -> list[Floats]:
     found = (
         soundfile.read(p, always_2d=True) for p in sorted(paths) if not re.search(unwanted, p.name)
     )
     return [signal.resample_poly(samples[:, 0], RATE, rate) for samples, rate in found]
 
 
-def make_tracks(rng, speech_dir, noise_dir, share_dir, count):
+def make_tracks(
+    rng: Generator, speech_dir: Path, noise_dir: Path, share_dir: Path, count: int
+) -> list[list[Floats]]:
     """Voices at an active level of 1 and noises at an RMS level of 1, in the telephone band."""
     readers = [load(folder.glob("*/*.flac")) for folder in sorted(speech_dir.iterdir())]
     announcers = [
@@ -59,16 +65,16 @@ def make_tracks(rng, speech_dir, noise_dir, share_dir, count):
     recordings = load(noise_dir / f"{name}.flac" for name in NOISES)
     recordings += [each for each in samples if len(each) > 5 * RATE][::4]
 
-    def band(track):
+    def band(track: Floats) -> Floats:
         return g712_filter(track / (np.abs(track).max() + 1e-9), RATE)
 
-    def voice():
+    def voice() -> Floats:
         group = groups[rng.choice(3, p=[0.77, 0.17, 0.06])]
         track = band(voices.voice_track(rng, group[rng.integers(len(group))]))
         level = active_level(track, RATE)
         return track * 10 ** (-level.active / 20) if level.activity > 0.08 else voice()
 
-    def noise():
+    def noise() -> Floats:
         if rng.random() < 0.1:
             return sounds.unit(band(voices.crowd_track(rng, readers + announcers)))
         return sounds.unit(band(sounds.noise_track(rng, recordings, samples)))
@@ -76,15 +82,17 @@ def make_tracks(rng, speech_dir, noise_dir, share_dir, count):
     return [[make().astype(np.float16) for _ in trange(count)] for make in (voice, noise)]
 
 
-def example(rng, voice_tracks, noise_tracks, steps):
+def example(
+    rng: Generator, voice_tracks: list[Floats], noise_tracks: list[Floats], steps: int
+) -> tuple[Any, ...]:
     """A new mixture: the network's inputs, which steps are speech, and what a mistake costs."""
 
-    def crop(tracks):
+    def crop(tracks: list[Floats]) -> Floats:
         track = tracks[rng.integers(len(tracks))]
         start = rng.integers(len(track) - steps * STEP + 1)
         return track[start : start + steps * STEP].astype(np.float32)
 
-    def by_step(frames):
+    def by_step(frames: Floats) -> Floats:
         return frames.reshape(steps, -1).mean(axis=1)
 
     voice, noise = crop(voice_tracks), crop(noise_tracks)
@@ -92,7 +100,7 @@ def example(rng, voice_tracks, noise_tracks, steps):
         noise += np.float32(sounds.spread(rng, 0.03, 1)) * crop(noise_tracks)
     ranges = [(-4, 18), (15, 32), (30, 70), (200, 200)]
     snr = rng.uniform(*ranges[rng.choice(4, p=[0.6, 0.2, 0.11, 0.09])])
-    noise *= np.float32(10 ** (-snr / 20) / np.sqrt(max(noise @ noise / len(noise), 0.2)))
+    noise *= np.float32(10 ** (-snr / 20) / np.sqrt(np.maximum(noise @ noise / len(noise), 0.2)))
     size = np.float32(sounds.spread(rng, 0.005, 0.2))
     band = (voice + noise) * size
     powers, own, added = frame_powers(band), frame_powers(voice), noise @ noise / len(noise)
@@ -113,36 +121,35 @@ def example(rng, voice_tracks, noise_tracks, steps):
     return network.spectral_shapes(band, powers), *features, is_speech, costs
 
 
-def loss(weights, shapes, levels, halves, is_speech, costs):
-    def judge(shapes, levels, halves):
+def loss(weights: Any, shapes: Any, levels: Any, halves: Any, is_speech: Any, costs: Any) -> Any:
+    def judge(shapes: Any, levels: Any, halves: Any) -> Any:
         return network.log_odds(weights, shapes @ weights["shapes"], levels, halves, jax.numpy)
 
     odds = jax.vmap(judge)(shapes, levels, halves)
     return (costs * optax.sigmoid_binary_cross_entropy(odds, is_speech)).mean()
 
 
-def train(rng, tracks, updates):
+def train(rng: Generator, tracks: list[list[Floats]], updates: int) -> dict[str, Any]:
     weights = {name: np.zeros(shape, np.float32) for name, shape in SHAPES.items()}
     for name in ("shapes", "levels", "halves", "mix", "layers", "summary"):
         weights[name] += rng.normal(0, 0.5 / np.sqrt(SHAPES[name][-2]), SHAPES[name])
     schedule = optax.warmup_cosine_decay_schedule(0, 3e-3, updates // 200, updates, 1e-5)
     optimiser = optax.chain(optax.clip_by_global_norm(1), optax.adamw(schedule, weight_decay=0.03))
 
-    @jax.jit
-    def update(weights, state, batch):
+    def update(weights: Any, state: Any, batch: Any) -> Any:
         changes, state = optimiser.update(jax.grad(loss)(weights, *batch), state, weights)
         return optax.apply_updates(weights, changes), state
 
-    state = optimiser.init(weights)
+    compiled, state = jax.jit(update), optimiser.init(weights)
     for index in trange(updates):
         steps = BATCH_STEPS[index % len(BATCH_STEPS)]
-        examples = [example(rng, *tracks, steps) for _ in range(BATCH)]
+        examples = [example(rng, tracks[0], tracks[1], steps) for _ in range(BATCH)]
         batch = [np.array(column, np.float32) for column in zip(*examples, strict=True)]
-        weights, state = update(weights, state, batch)
+        weights, state = compiled(weights, state, batch)
     return weights
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     for name in ("speech_dir", "noise_dir", "share_dir", "weights"):
         parser.add_argument(name, type=Path)

@@ -2,11 +2,14 @@
 
 import io
 import subprocess
+from collections.abc import Iterator
 
 import numpy as np
 import soundfile
+from numpy.random import Generator
 from scipy import fft, ndimage, signal
 
+from kaldi_mplda.arrays import Floats
 from tools.detector import sounds
 from tools.detector.sounds import LENGTH, RATE, spread, unit, wander
 
@@ -17,7 +20,7 @@ _SENTENCE = (
 )
 
 
-def synthesised(rng, count):
+def synthesised(rng: Generator, count: int) -> Iterator[list[Floats]]:
     """The clips of `count` voices of eSpeak NG, for speech that comes from a machine."""
     variants = [f"m{i}" for i in range(1, 8)] + [f"f{i}" for i in range(1, 6)]
     variants += ["klatt", "klatt2", "croak", "whisper", "whisperf"]
@@ -30,7 +33,7 @@ def synthesised(rng, count):
         yield [signal.resample_poly(samples, RATE, rate)]
 
 
-def revoiced(rng, samples, pitch):
+def revoiced(rng: Generator, samples: Floats, pitch: float | None) -> Floats:
     """The same words at another tempo, from a smaller or larger mouth: sung out around `pitch`
     Hz, or whispered if that is None. Smoothing the cepstrum takes the old pitch away."""
     if not pitch:
@@ -59,7 +62,7 @@ def revoiced(rng, samples, pitch):
     return signal.istft(excited * shapes, nperseg=_WINDOW, noverlap=_WINDOW - _HOP)[1]
 
 
-def droning(rng):
+def droning(rng: Generator) -> Floats:
     """The least that passes for a voice: a wavering buzz in the rhythm of syllables."""
     time, first = np.arange(LENGTH) / RATE, rng.integers(1, 4)
     waver = rng.uniform(0.015, 0.12) * np.sin(2 * np.pi * spread(rng, 0.4, 3) * time + rng.normal())
@@ -69,14 +72,14 @@ def droning(rng):
     return buzz * np.abs(np.sin(np.pi * rng.uniform(3, 5.5) * time)) ** rng.uniform(1, 2.5)
 
 
-def coded(samples, subtype):
+def coded(samples: Floats, subtype: str) -> Floats:
     file = io.BytesIO()
     soundfile.write(file, samples, RATE, subtype, format="WAV")
     file.seek(0)
     return soundfile.read(file)[0][: len(samples)]
 
 
-def talk(rng, clips):
+def talk(rng: Generator, clips: list[Floats]) -> Floats:
     """One speaker's `clips`, joined and altered, with no more pauses than they have."""
     speech = np.concatenate([clips[i] for i in rng.integers(len(clips), size=8)])
     speech = np.resize(np.roll(speech, rng.integers(len(speech))), int(1.2 * LENGTH))
@@ -92,9 +95,10 @@ def talk(rng, clips):
     return np.resize(speech, LENGTH)
 
 
-def voice_track(rng, clips):
+def voice_track(rng: Generator, clips: list[Floats]) -> Floats:
     """`talk` with pauses, through a room and a line."""
-    speech, track, position = talk(rng, clips), np.zeros(LENGTH), int(rng.uniform(-2, 1.5) * RATE)
+    track: Floats = np.zeros(LENGTH)
+    speech, position = talk(rng, clips), int(rng.uniform(-2, 1.5) * RATE)
     longest_pause = rng.choice([0, 0.5, 1.5, 3, 5], p=[0.25, 0.15, 0.25, 0.25, 0.1])
     unevenness = rng.choice([0, 0.25, 0.6])
     while position < LENGTH:
@@ -117,12 +121,12 @@ def voice_track(rng, clips):
     return coded(track / 2, rng.choice(["GSM610", "ULAW"])) if rng.random() < 0.15 else track
 
 
-def crowd_track(rng, speakers):
+def crowd_track(rng: Generator, speakers: list[list[Floats]]) -> Floats:
     """Babble, which is noise although it is made of speech."""
     voices = [speakers[i] for i in rng.integers(len(speakers), size=rng.choice([4, 5, 6, 8, 12]))]
     parts = (
         np.concatenate([clips[i] for i in rng.integers(len(clips), size=4)]) for clips in voices
     )
-    crowd = sum(np.resize(np.roll(unit(x), rng.integers(len(x))), 2 * LENGTH) for x in parts)
-    crowd = sounds.faster(crowd, spread(rng, 0.85, 1.2))[:LENGTH]
+    talkers = [np.resize(np.roll(unit(x), rng.integers(len(x))), 2 * LENGTH) for x in parts]
+    crowd = sounds.faster(np.sum(talkers, axis=0), spread(rng, 0.85, 1.2))[:LENGTH]
     return sounds.coloured(rng, sounds.reverberated(rng, crowd) if rng.random() < 0.5 else crowd, 3)
