@@ -2,17 +2,15 @@
 
 import os
 import threading
-from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.inference.gallery import Gallery, Match
 from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.parallel import serial_blas
-from kaldi_mplda.utterances import Speakers, Utterances, as_utterances
+from kaldi_mplda.utterances import Speakers, Utterances, as_utterances, sorted_labels
 
 
 class Enrollment:
@@ -22,13 +20,11 @@ class Enrollment:
     gallery as it was before a change or after it. Labels are all text, or all numbers.
     """
 
-    def __init__(self, scorer: Scorer, contents: tuple[Speakers, NDArray[Any]] | None) -> None:
-        gallery = Gallery(scorer)
-        self._scorer, self._gallery = (
-            scorer,
-            gallery.with_speakers(*contents) if contents else gallery,
-        )
-        self._writing = threading.Lock()
+    def __init__(self, scorer: Scorer, contents: tuple[Speakers, list[Any]] | None) -> None:
+        self._scorer, self._gallery = scorer, Gallery(scorer)
+        if contents:
+            self._gallery = self._gallery.with_speakers(*contents)
+        self._writing, self._saving = threading.Lock(), threading.Lock()
 
     def __len__(self) -> int:
         return len(self._gallery)
@@ -45,7 +41,7 @@ class Enrollment:
         return self._gallery.sorted_labels()
 
     def add(
-        self, label: Hashable, vectors: Utterances | ArrayLike, snr: ArrayLike | None = None
+        self, label: Any, vectors: Utterances | ArrayLike, snr: ArrayLike | None = None
     ) -> None:
         """Give a new or known speaker these utterances.
 
@@ -55,7 +51,7 @@ class Enrollment:
             snr: (n,) in dB.
         """
         utterances = as_utterances(vectors, snr)
-        self.add_all(np.array([label] * len(utterances)), utterances)
+        self.add_all([label] * len(utterances), utterances)
 
     @serial_blas()
     def add_all(
@@ -71,10 +67,10 @@ class Enrollment:
         utterances = as_utterances(vectors, snr)
         speakers = Speakers.of(utterances, labels)
         with self._writing:
-            self._gallery = self._gallery.with_speakers(speakers, np.unique(labels))
+            self._gallery = self._gallery.with_speakers(speakers, sorted_labels(labels))
 
     @serial_blas()
-    def remove(self, label: Hashable) -> None:
+    def remove(self, label: Any) -> None:
         """Forget the speaker with this `label`, and all of its utterances."""
         with self._writing:
             self._gallery = self._gallery.without(label)
@@ -97,9 +93,7 @@ class Enrollment:
         Returns:
             (speakers, n) scores, with rows in the order of `labels`.
         """
-        return self._gallery.matrix(
-            self._scorer.check(as_utterances(test, snr), "test", missing_snr)
-        )
+        return self._gallery.matrix(self._tests(test, snr, missing_snr))
 
     @serial_blas()
     def identify(
@@ -123,12 +117,8 @@ class Enrollment:
         Returns:
             For each test, its matches, best first. A match has a `label` and a `score`.
         """
-        tests = self._scorer.check(as_utterances(test, snr), "test", missing_snr)
-        return [
-            matches
-            for block in self._gallery.identify(tests, num_best, threshold)
-            for matches in block
-        ]
+        tests = self._tests(test, snr, missing_snr)
+        return list(self._gallery.identify(tests, num_best, threshold))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the speakers as Kaldi tables in `folder`, whole or not at all.
@@ -137,17 +127,24 @@ class Enrollment:
         """
         from kaldi_mplda.kaldi.speaker_folder import write_speakers
 
-        write_speakers(os.fspath(folder), self._gallery.contents())
+        with self._saving:  # or a slower thread could put back a speaker who has been removed
+            write_speakers(os.fspath(folder), self._gallery.contents())
 
     @serial_blas()
     def load(self, folder: str | os.PathLike[str]) -> "Enrollment":
         """Replace the speakers by those that were saved in `folder`, and return this gallery.
 
-        Their labels are now text.
+        Their labels are now text, and each recording is named by its first key in the tables.
         """
         from kaldi_mplda.kaldi.speaker_folder import read_speakers
 
-        loaded = Enrollment(self._scorer, read_speakers(os.fspath(folder)))
+        with self._saving:
+            loaded = Enrollment(self._scorer, read_speakers(os.fspath(folder)))
         with self._writing:
             self._gallery = loaded._gallery
         return self
+
+    def _tests(
+        self, test: Utterances | ArrayLike, snr: ArrayLike | None, missing_snr: str | None
+    ) -> Utterances:
+        return self._scorer.check(as_utterances(test, snr), "test", missing_snr)

@@ -34,6 +34,7 @@ from kaldi_mplda.utterances import (
     as_pairs,
     as_utterances,
     label_numbers,
+    sorted_labels,
 )
 
 Vectors = Utterances | ArrayLike
@@ -259,7 +260,7 @@ class MixturePlda(TrainingSettings):
         if vectors is None:
             return Enrollment(scorer, None)
         speakers = Speakers.of(as_utterances(vectors, snr), enroll_speakers)
-        labels = np.arange(len(speakers)) if enroll_speakers is None else np.unique(enroll_speakers)
+        labels = sorted_labels(range(len(speakers)) if enroll_speakers is None else enroll_speakers)
         return Enrollment(scorer, (speakers, labels))
 
     @_documented
@@ -429,6 +430,5 @@ def _sides(
 ) -> tuple[Speakers, Utterances]:
     enrolled = as_utterances(enroll, enroll_snr)
     same = test is enroll and test_snr is enroll_snr  # one table, so it is prepared once
-    return Speakers.of(enrolled, enroll_speakers), enrolled if same else as_utterances(
-        test, test_snr
-    )
+    tests = enrolled if same else as_utterances(test, test_snr)
+    return Speakers.of(enrolled, enroll_speakers), tests

@@ -39,6 +39,8 @@ class Setting:
     def check(self, name: str, value: Any) -> None:
         if self.choices and value not in self.choices:
             raise InputError(f"{name} must be one of {self.choices}, not {value!r}")
+        if self.kind is bool and value not in (True, False):
+            raise InputError(f"{name} must be True or False, not {value!r}")
         if self.kind in (int, float):
             kind, wanted = (Integral, "a whole number") if self.kind is int else (Real, "a number")
             if not isinstance(value, kind) or not self.low <= value <= self.high:  # type: ignore[operator]
@@ -250,11 +252,12 @@ def preset_of(settings: TrainingSettings) -> TrainingSettings:
 
 def as_options(settings: TrainingSettings) -> tuple[str, ...]:
     """The fewest command-line options that give these settings."""
-    usual = preset_of(settings).given() | {"preset": "default", "n_components": None}
+    usual = replace(preset_of(settings), preset="default", n_components=None).given()
+    spelt = {name: _spelt(name, value) for name, value in settings.given().items()}
     return tuple(
-        f"--{option_name(name)}={_spelt(value)}"
-        for name, value in settings.given().items()
-        if value not in ((), usual.get(name))
+        f"--{option_name(name)}={text}"
+        for name, text in spelt.items()
+        if text and (name not in usual or text != _spelt(name, usual[name]))
     )
 
 
@@ -275,5 +278,6 @@ def from_options(options: Iterable[str]) -> TrainingSettings:
     return TrainingSettings(**values)
 
 
-def _spelt(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
+def _spelt(name: str, value: Any) -> str:
+    kind = TRAINING[name].kind
+    return ",".join(map(str, value)) if kind is list else str(kind(value)).lower()

@@ -61,7 +61,8 @@ class Utterances:
             posteriors: (n, K) component weights from another source, in place of SNR.
             durations: (n,) in seconds, as in utt2dur; NaN where it is unknown.
             counts: (n,) how many vectors each row is the mean of, as in num_utts.
-            originals: (n,) labels that are equal for the copies of one recording, as in utt2uniq.
+            originals: (n,) labels that are equal for the copies of one recording, as in utt2uniq;
+                None or NaN for an utterance that has none.
         """
         matrix = as_vectors(vectors)
         if len(rows := zero_rows(matrix)):
@@ -82,12 +83,13 @@ class Utterances:
         return len(self.vectors)
 
     def take(self, rows: Ints | slice) -> "Utterances":
-        """Some of the utterances, by row number."""
-        if not isinstance(rows, slice) and is_every_row(rows, len(self)):
-            return self
-        return replace(
-            self, **{name: take_rows(column, rows) for name, column in self._columns().items()}
-        )
+        """The utterances in these `rows`: a slice, row numbers, or (n,) booleans."""
+        if not isinstance(rows, slice):
+            rows = np.atleast_1d(rows)
+            if rows.dtype != bool and is_every_row(rows, len(self)):
+                return self
+        columns = {name: take_rows(column, rows) for name, column in self._columns().items()}
+        return replace(self, **columns)
 
     @classmethod
     def joined(cls, parts: Sequence["Utterances"]) -> "Utterances":
@@ -96,10 +98,9 @@ class Utterances:
         for name, unknown in _UNKNOWN.items():
             if any(getattr(part, name) is not None for part in parts):
                 found = [part._columns().get(name, np.full(len(part), unknown)) for part in parts]
-                mixed = name == "originals" and len({array.dtype.kind for array in found}) > 1
-                columns[name] = np.concatenate(
-                    [a.astype(object) for a in found] if mixed else found
-                )
+                if name == "originals" and len({part.dtype.kind for part in found}) > 1:
+                    found = [part.astype(object) for part in found]  # or 1 would become "1"
+                columns[name] = np.concatenate(found)
         return cls(**columns, files=parts[0].files)
 
     def check_snr(self, missing_snr: str, side: str) -> None:
@@ -119,16 +120,17 @@ class Utterances:
         if missing_snr == "fail":
             raise InputError(f"{self.files.get('snr', side)}: {problem}; {remedy}")
         if "snr" in self.files:
-            warn(f"{self.files['snr']}: {problem}; their vectors alone decide")
+            warn(f"{self.files['snr']}: {problem}; they are taken without one")
 
     def _columns(self) -> dict[str, Any]:
-        return {
-            k: column for k, column in vars(self).items() if k != "files" and column is not None
-        }
+        known = (name for name in _UNKNOWN if getattr(self, name) is not None)
+        return {name: getattr(self, name) for name in known}
 
     def _checked(self, name: str, values: ArrayLike) -> Any:
         if name == "originals":
-            return _one_each(np.asarray(values), len(self), name)
+            labels = _one_each(np.asarray(values), len(self), name)
+            unknown = _is_unknown(labels)
+            return np.where(unknown, np.array(None), labels) if unknown.any() else labels
         column = _numbers(values, name).astype(float)
         if name == "posteriors":
             weights = np.atleast_2d(column)
@@ -227,7 +229,7 @@ def recordings(speakers: Ints, originals: NDArray[Any] | None) -> Ints:
     """Number the recordings, which a speaker's noisy copies share with their original."""
     if originals is None:
         return np.arange(len(speakers))
-    if originals.dtype == object:  # sets were joined, and None is an utterance with no copies
+    if originals.dtype == object:  # None is an utterance with no copies
         known: dict[Any, int] = {}
         names = (object() if name is None else name for name in originals.tolist())
         originals = np.array([known.setdefault(name, len(known)) for name in names])
@@ -257,6 +259,8 @@ def as_utterances(vectors: Utterances | ArrayLike, snr: ArrayLike | None) -> Utt
     """Take either form in which the Python interface is given utterances."""
     if not isinstance(vectors, Utterances):
         return Utterances.of(vectors, snr)
+    if not len(vectors):
+        raise InputError("there are no vectors")
     return vectors if snr is None else vectors.with_columns(snr=snr)
 
 
@@ -291,7 +295,25 @@ def zero_rows(vectors: Floats) -> Ints:
 
 def label_numbers(labels: ArrayLike, size: int, name: str) -> Ints:
     """Number labels of any kind from 0, in sorted order."""
-    return np.unique(_one_each(np.asarray(labels), size, name), return_inverse=True)[1]
+    column = _one_each(np.asarray(labels), size, name)
+    if (unknown := _is_unknown(column)).any():
+        raise InputError(f"{name} has no label (None or NaN) in row {unknown.argmax()}")
+    try:
+        return np.unique(column, return_inverse=True)[1]
+    except TypeError:
+        raise InputError(f"{name} must be all text, or all numbers") from None
+
+
+def sorted_labels(labels: ArrayLike) -> list[Any]:
+    """The labels that `label_numbers` counts, as plain Python values."""
+    return np.unique(labels).tolist()
+
+
+def _is_unknown(labels: NDArray[Any]) -> Bools:
+    """None and NaN, which is how an empty cell comes out of a data frame."""
+    if labels.dtype == object:
+        return np.array([label is None or label != label for label in labels.tolist()])
+    return labels != labels
 
 
 def _numbers(values: ArrayLike, name: str) -> Floats:

@@ -11,13 +11,14 @@ import re
 import struct
 import tracemalloc
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import kaldiio
 import numpy as np
 import pytest
 
-from kaldi_mplda import InputError, MixturePlda, Utterances, load_calibration
+from kaldi_mplda import InputError, MixturePlda, Quality, Utterances, load_calibration, load_fusion
 from kaldi_mplda.kaldi import vectors as vector_tables
 from kaldi_mplda.kaldi.score_files import LabelledTrials, ScoredTrials
 from kaldi_mplda.kaldi.tables import read_counts, read_floats, read_token_lists
@@ -25,7 +26,8 @@ from kaldi_mplda.kaldi.trials import read_trials
 from kaldi_mplda.kaldi.vectors import open_vectors, read_vector, read_vectors
 
 SAVED = Path(__file__).parent / "saved/v1"
-PROBES = Utterances.of(**json.loads((SAVED / "expected.json").read_text())["probes"])
+NEWER = SAVED.with_name("v2")
+PROBES = Utterances.of(**json.loads((NEWER / "expected.json").read_text())["probes"])
 SIZES = [0, 1, 2, 4097, 2**31 - 1, 2**32 - 1]
 WORDS = [
     b"0",
@@ -115,6 +117,24 @@ def score(model, **options):
     return model.score_matrix(PROBES, PROBES, enroll_speakers=[0, 0, 1, 2], **options)
 
 
+def saved(folder, *names):
+    return [file.read_bytes() for name in names for file in sorted(folder.glob(f"{name}.*"))]
+
+
+def every_job(model):
+    """The scores of a model through each path that reads other parts of it."""
+    model.summary()
+    cohort = {"cohort": PROBES, "cohort_weight": 1}
+    means = PROBES.with_columns(counts=[2, 3, 1, 9])
+    results = [score(model), score(model, **cohort), model.score_matrix(means, PROBES)]
+    return np.vstack([*results, model.score_recording(PROBES), model.cluster(PROBES)])
+
+
+def fused():
+    quality, pairs = Quality(PROBES.snr), np.indices((4, 2))[0]
+    return load_fusion("input").apply(PROBES.vectors.T[:2], pairs, quality, quality)
+
+
 KINDS = {
     "archives": (archives, lambda: read_vectors("ark:input").values),
     "scripts": (scripts, lambda: read_vectors("scp:input").values),
@@ -151,11 +171,22 @@ KINDS = {
         lambda: score(MixturePlda.load("input")),
     ),
     "calibrations": (
-        lambda: [file.read_bytes() for file in sorted(SAVED.glob("calibration.*"))],
+        lambda: saved(SAVED, "calibration"),
         lambda: score(
             MixturePlda.load(SAVED / "every_step.bin"), calibration=load_calibration("input")
         ),
     ),
+    "version 2 models": (
+        lambda: saved(NEWER, "default", "learned", "every_step"),
+        lambda: every_job(MixturePlda.load("input")),
+    ),
+    "version 2 calibrations": (
+        lambda: saved(NEWER, "calibration"),
+        lambda: MixturePlda.load(NEWER / "every_step.bin").score_matrix(
+            PROBES, PROBES, calibration=load_calibration("input")
+        ),
+    ),
+    "fusions": (lambda: saved(NEWER, "fusion"), fused),
 }
 
 
@@ -181,3 +212,18 @@ def test_mutated_files(kind, tmp_path, monkeypatch):
     print(kind, dict(outcomes), f"peak {peak >> 20} MB")
     assert peak < 100 << 20
     assert outcomes["read"] and outcomes["refused"]
+
+
+@pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("value", [b"0", b"-1", b"1e90", b"-1e90", b"1e-320"])
+@pytest.mark.parametrize("name", ["learned", "every_step", "calibration", "fusion"])
+def test_an_extreme_value_in_each_array(name, value, tmp_path, monkeypatch):
+    """Random damage seldom hits the small arrays, and leaves the rest of the file sound."""
+    monkeypatch.chdir(tmp_path)
+    kinds = {"calibration": "version 2 calibrations", "fusion": "fusions"}
+    read, data = KINDS[kinds.get(name, "version 2 models")][1], (NEWER / f"{name}.txt").read_bytes()
+    places = re.finditer(rb"(?<=\[)\s+\S+|\S+\s+(?=\])", data)
+    for place in places:
+        Path("input").write_bytes(data[: place.start()] + b" %s " % value + data[place.end() :])
+        with suppress(InputError):
+            assert np.isfinite(read()).all(), place

@@ -4,6 +4,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+from importlib.metadata import entry_points
 
 import numpy as np
 import pytest
@@ -64,6 +65,11 @@ def spoilt(values, bad):
         (lambda m: m.transform(X.T), "dimension 320"),
         (lambda _: Utterances.of(X, counts=0 * SNR), "counts must be positive"),
         (lambda _: Utterances.of(X, posteriors=-np.ones((320, 3))), "no logs"),
+        (lambda m: m.fit(X, spoilt(SPEAKERS / 1, np.nan), SNR), "speakers has no label.*row 7"),
+        (lambda m: m.fit(X, spoilt(SPEAKERS.astype(object), "a"), SNR), "all text, or all"),
+        (lambda m: m.score_matrix(X, X, SNR, SNR, raw_scores="false"), "True or False"),
+        (lambda m: m.score_matrix(X, X, SNR, SNR, calibration="file"), "load_calibration"),
+        (lambda m: m.cluster(Utterances.of(X, SNR).take(slice(0))), "no vectors"),
         (lambda _: MixturePlda(0), "n_components"),
         (lambda _: MixturePlda(shrink="lots"), "shrink must be one of"),
         (lambda _: MixturePlda().transform(X), "not trained"),
@@ -75,7 +81,10 @@ def test_causes_are_named(model, call, cause):
         call(model)
 
 
-@pytest.mark.parametrize("name", ["fit", "score_matrix", "score_pairs", "enroll", "adapted"])
+METHODS = "fit score_matrix score_pairs score_recording enroll calibrate adapted cluster"
+
+
+@pytest.mark.parametrize("name", METHODS.split())
 def test_a_mistyped_keyword_is_an_error_about_that_function(model, name):
     with pytest.raises(TypeError, match=rf"{name}\(\) got an unexpected keyword argument 'topn'"):
         getattr(model, name)(X, topn=1)
@@ -155,7 +164,10 @@ def test_the_class_and_the_commands_import_only_what_they_need():
         return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
     assert not loaded("from kaldi_mplda import MixturePlda") & {"scipy", "pyarrow", "matplotlib"}
-    assert "numpy" not in loaded("from kaldi_mplda.cli import score, train, evaluate, compute_snr")
+    scripts = entry_points(group="console_scripts")
+    commands = [script.module for script in scripts if script.module.startswith("kaldi_mplda")]
+    assert len(commands) == 14
+    assert "numpy" not in loaded(f"import {', '.join(commands)}")
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -165,3 +177,27 @@ def test_a_vector_whose_square_overflows_is_not_taken_for_zeros(model):
     np.testing.assert_allclose(model.score_matrix(huge, huge, SNR, SNR), expected, atol=1e-3)
     with pytest.raises(ValueError, match="far too large"):
         model.cluster(1e200 * X.astype(float), SNR)
+
+
+def test_a_setting_of_another_type_leaves_a_model_that_loads(tmp_path):
+    model = MixturePlda(np.int64(2), shrink="none", calibrated=1, power=np.float32(0.7))
+    model.fit(X, SPEAKERS, SNR).save(tmp_path / "model")
+    again = MixturePlda.load(tmp_path / "model").fit(X, SPEAKERS, SNR)
+    assert_array_equal(again.residuals_, model.residuals_)
+
+
+@pytest.mark.parametrize("blank", [None, np.nan])
+def test_utterances_with_no_original_are_not_copies_of_each_other(model, blank):
+    marked, plain = (
+        Utterances.of(X[:4], SNR[:4], originals=o) for o in ([blank, blank, 5, 5], [0, 1, 2, 2])
+    )
+    one, other = (
+        model.score_matrix(s, X, None, SNR, enroll_speakers=[0] * 4) for s in (marked, plain)
+    )
+    assert_array_equal(one, other)
+
+
+def test_utterances_are_taken_by_a_mask_a_list_or_one_row():
+    two = Utterances.of(X[:2], SNR[:2])
+    for rows in (np.array([False, True]), [1], 1):
+        assert_array_equal(two.take(rows).vectors, X[1:2])

@@ -18,13 +18,12 @@ def run(options: SimpleNamespace, source: str, rspecifier: str, target: str) -> 
         model = MixturePlda.load(source)
         tables = model_tables(options, "", model.backend)
         scales = {name: value for name, value in vars(options).items() if name.endswith("_scale")}
-        vectors, rows, speakers = read_usable_vectors(rspecifier), None, None
-        if grouping := Grouping(options.spk2utt, vectors) if options.spk2utt else None:
-            rows, speakers = grouping.in_table_order()
+        vectors = read_usable_vectors(rspecifier)
+        grouping = Grouping.read(options.spk2utt, vectors) if options.spk2utt else None
+        rows, speakers = grouping.in_table_order() if grouping else (None, None)
         utterances = join_tables(vectors, tables, rows, grouping)
-        adapted = model.adapted(
-            utterances, speakers=speakers, **scales, **scoring_arguments(options, model.backend)
-        )
+        arguments = scoring_arguments(options, model.backend)
+        adapted = model.adapted(utterances, speakers=speakers, **scales, **arguments)
         stream.write(model_bytes(adapted.backend, options.binary))
     log.info("Adapted the model to %d vectors.", len(utterances))
 

@@ -24,9 +24,8 @@ def fuse(options: SimpleNamespace, source: str, first: str, *files: str) -> None
         listed = ScoredTrials(first, columns=options.score_columns)
         others = [listed.read_scores(name, columns=options.score_columns) for name in files[:-1]]
         enroll, test = read_qualities(options, listed, columns)
-        listed.write_scores(
-            stream, fusion.apply([listed.scores, *others], listed.pairs, enroll, test)
-        )
+        fused = fusion.apply([listed.scores, *others], listed.pairs, enroll, test)
+        listed.write_scores(stream, fused)
     log.info("Fused %d systems on %d trials.", len(files), len(listed.pairs))
 
 

@@ -8,40 +8,32 @@ from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import open_output
 from kaldi_mplda.progress import progress
 
-_BLOCK_TESTS = 1024
+_BLOCK_TESTS, _BLOCK_MATCHES = 1 << 14, 1 << 19
 
 
 def identify(options: SimpleNamespace, model: str, enroll: str, test: str, output: str) -> None:
-    import warnings
-
     import numpy as np
 
-    from kaldi_mplda import DataWarning, MixturePlda
+    from kaldi_mplda import MixturePlda
     from kaldi_mplda.arrays import blocks
     from kaldi_mplda.cli.inputs import Sides, read_calibration
     from kaldi_mplda.kaldi.trial_rows import Batch
 
-    warnings.simplefilter("default", DataWarning)  # once, not for each block
     with open_output(output) as stream:
         mplda, (calibration, qualities) = MixturePlda.load(model), read_calibration(options)
-        sides, n_matched = Sides(options, mplda.backend, enroll, test, qualities), 0
-        tests = sides.arguments.pop("test")
-        if mplda.backend.uses_snr:
-            tests.check_snr(options.missing_snr, "test")
-        gallery = mplda.enroll(
-            sides.arguments.pop("enroll"), calibration=calibration, **sides.arguments
-        )
-        for rows in progress(blocks(len(tests), _BLOCK_TESTS), "Blocks of tests"):
+        whole = options.missing_trials == "fail"
+        sides = Sides(options, mplda.backend, enroll, test, qualities, whole)
+        enrolled, tests = (sides.arguments.pop(side) for side in ("enroll", "test"))
+        gallery, n_matched = mplda.enroll(enrolled, calibration=calibration, **sides.arguments), 0
+        size = min(_BLOCK_TESTS, 1 + _BLOCK_MATCHES // min(options.num_best, len(gallery)))
+        for rows in progress(blocks(len(tests), size), "Blocks of tests"):
             found = gallery.identify(
                 tests.take(rows), num_best=options.num_best, threshold=options.threshold
             )
-            lines = [
-                (m.label, row, m.score) for row, own in enumerate(found, rows.start) for m in own
-            ]
-            labels, columns, scores = np.array(lines).reshape(-1, 3).T
-            Batch((sides.enrolled, sides.tested), labels.astype(int), columns.astype(int)).write(
-                stream, scores
-            )
+            speakers = np.array([match.label for own in found for match in own], np.intp)
+            scores = np.array([match.score for own in found for match in own])
+            columns = np.repeat(np.arange(rows.start, rows.stop), [len(own) for own in found])
+            Batch((sides.enrolled, sides.tested), speakers, columns).write(stream, scores)
             n_matched += sum(map(bool, found))
     log.info("Matched %d of %d tests among %d speakers.", n_matched, len(tests), len(gallery))
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kaldi_mplda.cli.common import table_options
 from kaldi_mplda.cli.program import Program
-from kaldi_mplda.errors import InputError
+from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.streams import write_files
 
@@ -35,6 +35,11 @@ def _plots(backend: "Backend", options: SimpleNamespace) -> list[tuple[str, byte
     snr, gate = np.array(list(read_floats(options.utt2snr).values())), backend.gate
     if not len(snr):
         raise InputError(f"{table_name(options.utt2snr)}: the table is empty")
+    if backend.learned_gate:
+        warn(
+            "this model's gate goes by an effective SNR, which the vector and its duration also "
+            "shape; the plots take the measured SNR for it"
+        )
     figures = []
     if options.snr_plot:
         histogram = plots.plot_snr_histogram(snr, gate.weights, gate.means, gate.stds)

@@ -1,6 +1,6 @@
 """Read the files that a command's options name, into the arguments of `MixturePlda`."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,9 +31,8 @@ def model_tables(
     """The tables that this model has a use for, and those of the columns `also`."""
     needed = ["snr"] * backend.uses_snr + ["posteriors"] * backend.uses_posteriors
     helpful = backend.quality.columns if backend.quality else []
-    tables = given_tables(
-        options, side, [c for c in TABLES if c in ("originals", *needed, *helpful, *also)]
-    )
+    wanted = {"originals", *needed, *helpful, *also}
+    tables = given_tables(options, side, [column for column in TABLES if column in wanted])
     if backend.uses_snr and "snr" not in tables and options.missing_snr == "fail":
         raise InputError(
             f"this model needs SNRs: give --{side}utt2snr=ark:FILE (compute-snr writes it), "
@@ -67,7 +66,8 @@ class Sides:
     """The enrolment, test and cohort tables of a command that scores.
 
     `arguments` are those of the scoring methods. `qualities` names, for "enroll" and "test", the
-    columns that a calibration uses.
+    columns that a calibration uses. With `whole`, every test and enrolment is to be scored, so an
+    all-zero vector is an error.
     """
 
     def __init__(
@@ -77,6 +77,7 @@ class Sides:
         enroll: str,
         test: str,
         qualities: Mapping[str, Collection[str]],
+        whole: bool = False,
     ) -> None:
         if options.enroll_spk2utt and options.num_utts:
             raise InputError("give --enroll-spk2utt (utterances) or --num-utts (means), not both")
@@ -90,18 +91,23 @@ class Sides:
         enroll_tables |= {"counts": options.num_utts} if options.num_utts else {}
         # Recipes often name one table twice. It is read once, and prepared once if it can be.
         names = list(dict.fromkeys(filter(None, [enroll, test, options.cohort])))
-        vectors = dict(zip(names, parallel_map(read_usable_vectors, names), strict=True))
+        needed = [test, *[enroll] * (not options.enroll_spk2utt)] if whole else []
+
+        def read(name: str) -> Table:
+            remedy = "--missing-trials=skip would leave them out" if name in needed else ""
+            return read_usable_vectors(name, remedy)
+
+        vectors = dict(zip(names, parallel_map(read, names), strict=True))
         for table in vectors.values():
             with naming(table.name):
                 backend.check_dimension(table.values.shape[1])
 
         self.arguments = arguments = scoring_arguments(options, backend)
-        self.enrolled, self.tested = (
-            Keys(vectors[n].name, vectors[n].keys) for n in (enroll, test)
-        )
+        self.enrolled = Keys(vectors[enroll].name, vectors[enroll].keys)
+        self.tested = Keys(vectors[test].name, vectors[test].keys)
         arguments["enroll"] = arguments["test"] = join_tables(vectors[test], test_tables)
         if options.enroll_spk2utt:
-            speakers = Grouping(options.enroll_spk2utt, vectors[enroll])
+            speakers = Grouping.read(options.enroll_spk2utt, vectors[enroll])
             arguments["enroll"] = join_tables(
                 vectors[enroll], enroll_tables, speakers.rows, speakers
             )
@@ -113,7 +119,7 @@ class Sides:
             tables = model_tables(options, "cohort-", backend)
             rows = None
             if options.cohort_spk2utt:
-                grouping = Grouping(options.cohort_spk2utt, vectors[options.cohort])
+                grouping = Grouping.read(options.cohort_spk2utt, vectors[options.cohort])
                 rows, arguments["cohort_speakers"] = grouping.in_table_order()
             arguments["cohort"] = join_tables(vectors[options.cohort], tables, rows)
 
@@ -136,7 +142,7 @@ class Recordings:
         segments = join_tables(vectors, model_tables(options, "", backend), grouping.rows)
         self._segments = Speakers(scorer.check(segments, "segments"), grouping.sizes)
 
-    def map(self, work: Callable[[str, Utterances], Any]) -> Iterator[tuple[str, list[str], Any]]:
+    def map(self, work: Callable[[str, Utterances], Any]) -> Iterable[tuple[str, list[str], Any]]:
         """Each recording's name and keys, and what `work` makes of its name and segments."""
 
         def one(recording: tuple[str, Speakers]) -> tuple[str, list[str], Any]:
@@ -146,6 +152,5 @@ class Recordings:
 
         names, small = self.grouping.names, self.grouping.sizes.max() < _SHARED_SEGMENTS
         recordings = zip(names, self._segments.split(1), strict=True)
-        return iter(
-            progress((parallel_imap if small else map)(one, recordings), "Recordings", len(names))
-        )
+        results = (parallel_imap if small else map)(one, recordings)
+        return progress(results, "Recordings", len(names))

@@ -72,7 +72,7 @@ class Program:
         log.addHandler(handler)
         try:
             with warnings.catch_warnings(), protecting_inputs() as ledger:
-                warnings.simplefilter("always", DataWarning)
+                warnings.simplefilter("default", DataWarning)  # once, not for each batch
                 warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=4)
                 return self._run(argv, ledger)
         except (InputError, OutOfMemory) as error:

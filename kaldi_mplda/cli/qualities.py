@@ -14,6 +14,7 @@ from kaldi_mplda.utterances import Utterances
 
 SIDES = ("enroll", "test")
 EVERY_QUALITY = dict.fromkeys(SIDES, ("snr", "durations"))
+_COLUMNS = {"snr": "snr", "duration": "durations"}  # for each field of `Quality`
 
 
 def needed_columns(
@@ -22,9 +23,7 @@ def needed_columns(
     """The columns of `Utterances` that each side needs. Their options have to be given."""
     columns = dict[str, Collection[str]]()
     for side in SIDES:
-        columns[side] = [
-            {"duration": "durations"}.get(name, name) for name in calibration.needs(side)
-        ]
+        columns[side] = [_COLUMNS[name] for name in calibration.needs(side)]
         for column in columns[side]:
             if not given_tables(options, f"{side}-", [column]):
                 raise InputError(
@@ -49,10 +48,9 @@ def read_qualities(
     for side, keys in zip(SIDES, (trials.enroll_keys, trials.test_keys), strict=True):
         tables = given_tables(options, f"{side}-", columns[side])
         read = {column: read_column(column, table, keys) for column, table in tables.items()}
-        known = Utterances(
-            np.empty((len(keys), 0)), keys=np.array(keys, object), files=tables
-        ).with_columns(**read)
-        if known.snr is not None and np.isnan(known.snr).any():
+        blank = Utterances(np.empty((len(keys), 0)), keys=np.array(keys, object), files=tables)
+        known = blank.with_columns(**read)
+        if known.snr is not None:
             known.check_snr("prior", side)
         qualities.append(Quality(known.snr, known.durations))
     return qualities

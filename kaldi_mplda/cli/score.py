@@ -1,11 +1,9 @@
 """ivector-mplda-score"""
 
-import warnings
 from types import SimpleNamespace
 
 from kaldi_mplda.cli.common import CALIBRATION, SIDE_OPTIONS
 from kaldi_mplda.cli.program import Program, log
-from kaldi_mplda.errors import DataWarning
 from kaldi_mplda.kaldi.options import TRIAL_COLUMNS
 from kaldi_mplda.kaldi.streams import open_output
 from kaldi_mplda.progress import progress
@@ -23,23 +21,18 @@ def score(
     from kaldi_mplda import MixturePlda
     from kaldi_mplda.cli.inputs import Sides, read_calibration
 
-    warnings.simplefilter("default", DataWarning)  # once, not for each batch
     with open_output(output) as stream:
         mplda, (calibration, qualities) = MixturePlda.load(model), read_calibration(options)
         sides = Sides(options, mplda.backend, enroll, test, qualities)
-        listed, n_vectors = (
-            sides.trials(options, trials),
-            len(sides.enrolled.keys) + len(sides.tested.keys),
-        )
+        listed = sides.trials(options, trials)
+        n_vectors = len(sides.enrolled.keys) + len(sides.tested.keys)
         size = max(_BATCH_TRIALS, _BATCH_TRIALS_PER_VECTOR * n_vectors)
         for batch in progress(listed.batches(size), "Batches of trials"):
             pairs = np.array(batch.rows()).T
-            batch.write(
-                stream, mplda.score_pairs(pairs=pairs, calibration=calibration, **sides.arguments)
-            )
-    log.info(
-        "Processed %d trials, %d had errors.", listed.n_read - listed.n_missing, listed.n_missing
-    )
+            scores = mplda.score_pairs(pairs=pairs, calibration=calibration, **sides.arguments)
+            batch.write(stream, scores)
+    n_scored = listed.n_read - listed.n_missing
+    log.info("Processed %d trials, %d had errors.", n_scored, listed.n_missing)
 
 
 PROGRAM = Program(

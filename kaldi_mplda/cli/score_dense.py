@@ -17,7 +17,7 @@ def score_dense(
     with open_table(wspecifier) as table:
         backend, vectors = read_model(model), read_usable_vectors(rspecifier)
         # The rows of a matrix are known by their place alone, so none may be skipped.
-        grouping = Grouping(reco2utt, vectors, complete=True)
+        grouping = Grouping.read(reco2utt, vectors, complete=True)
         recordings = Recordings(options, backend, vectors, grouping)
         for name, _, matrix in recordings.map(lambda _, some: recordings.scorer.matrix(some)):
             table.write_array(name, matrix)

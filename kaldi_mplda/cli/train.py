@@ -40,7 +40,9 @@ def run(options: SimpleNamespace, *arguments: str) -> None:
     tables = given_tables(options, "", columns)
     with open_output(target) as stream:
         vectors = read_usable_vectors(rspecifier)
-        grouping = Grouping(options.utt2spk or spk2utt[0], vectors, inverse=bool(options.utt2spk))
+        grouping = Grouping.read(
+            options.utt2spk or spk2utt[0], vectors, inverse=bool(options.utt2spk)
+        )
         rows, speakers = grouping.in_table_order()
         utterances = join_tables(vectors, tables, rows, grouping)
         model.fit(utterances, speakers, missing_snr=options.missing_snr)

@@ -1,11 +1,17 @@
 """ivector-mplda-train-fusion"""
 
+import gzip
+import os
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
 from kaldi_mplda.cli.common import BINARY, P_TARGET, QUALITY_OPTIONS
 from kaldi_mplda.cli.program import Program, log
+from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.options import SCORE_COLUMNS, TRIAL_COLUMNS
+from kaldi_mplda.kaldi.streams import is_gzip
 
 
 def train_fusion(options: SimpleNamespace, trials: str, *files: str) -> None:
@@ -14,17 +20,29 @@ def train_fusion(options: SimpleNamespace, trials: str, *files: str) -> None:
     from kaldi_mplda.kaldi.score_files import LabelledTrials
 
     listed = LabelledTrials(trials, columns=options.trial_columns)
+    _refuse_score_file(files[-1], listed.test_keys)
     scores = [listed.read_scores(name, columns=options.score_columns) for name in files[:-1]]
     enroll, test = read_qualities(options, listed)
     fusion = fit_fusion(scores, listed.is_target, listed.pairs, enroll, test, options.p_target)
     save_fusion(fusion, files[-1], options.binary)
     weights = ", ".join(f"{weight:.3g}" for weight in fusion.weights)
-    log.info(
-        "Fused with weights %s on %d trials, using %s.",
-        weights,
-        len(listed.pairs),
-        describe_needs(fusion.calibration),
-    )
+    used = describe_needs(fusion.calibration)
+    log.info("Fused with weights %s on %d trials, using %s.", weights, len(listed.pairs), used)
+
+
+def _refuse_score_file(output: str, keys: Iterable[str]) -> None:
+    """If the output is forgotten, the last score file takes its place, and would be lost."""
+    with suppress(OSError, EOFError):
+        if os.path.isfile(output):
+            with (gzip.open if is_gzip(output) else open)(output, "rb") as stream:
+                lines = os.fsdecode(stream.read(1 << 14)).splitlines()[:3]
+            if not lines or "<MpldaFusion>" in lines[0]:
+                return
+            if not set(" ".join(lines).split()).isdisjoint(keys):
+                raise InputError(
+                    f"will not write over {output}, which holds scores or trials; "
+                    "the last argument is the fusion to be written"
+                )
 
 
 PROGRAM = Program(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -51,10 +52,8 @@ class Cohort:
         enrol: Callable[[Speakers], RawScorer],
     ) -> "Cohort":
         """It keeps a copy of a sample, which is the same however the utterances were ordered."""
-        labels, stored = (
-            settings.cohort_speakers,
-            None if settings.raw_scores else backend.calibration,
-        )
+        labels, files = settings.cohort_speakers, {"vectors": "cohort", **whole.files}
+        stored = None if settings.raw_scores else backend.calibration
         if labels is not None and backend.is_cosine:
             means = CosineScorer(backend.preprocessing, Speakers.of(whole, labels)).enrolled
             centre = backend.preprocessing.centre if backend.input_dimension else 0
@@ -63,8 +62,10 @@ class Cohort:
             rows = sample_rows(len(whole), settings.cohort_size)
         else:
             rows = np.argsort(shuffle_keys(whole.vectors))[: settings.cohort_size]
-        labels = None if labels is None else label_numbers(labels, len(whole), "speakers")[rows]
-        impostors = Speakers.of(replace(Utterances.joined([whole.take(rows)]), counts=None), labels)
+        if labels is not None:
+            labels = label_numbers(labels, len(whole), "cohort_speakers")[rows]
+        sample = replace(Utterances.joined([whole.take(rows)]), counts=None, files=files)
+        impostors = Speakers.of(sample, labels)
         if len(impostors) < 2:
             raise InputError("it needs at least 2 vectors, or 2 speakers")
         usual = _TOP if labels is None else max(5, round(_TOP_SHARE_OF_SPEAKERS * len(impostors)))
@@ -74,12 +75,18 @@ class Cohort:
         if stored:
             tops = stored.impostors[int(labels is not None)]
             count = _count_speakers(impostors, enrol) if labels is None else len(impostors)
-            weight *= float(
-                np.clip((count - _FEW_SPEAKERS) / (_MANY_SPEAKERS - _FEW_SPEAKERS), 0, 1)
-            )
+            weight *= float(np.interp(count, (_FEW_SPEAKERS, _MANY_SPEAKERS), (0, 1)))
             expected = float(np.interp(np.log(top / len(impostors)), np.log(TOP_SHARES), tops))
         weight = weight if settings.cohort_weight is None else settings.cohort_weight
         return cls(impostors, top, weight, expected, enrol)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle it without what scoring has derived."""
+        return Cohort, (self.impostors, self.top, self.weight, self.expected, self.enrol)
+
+    def warm_up(self) -> None:
+        if "_enrolled" not in vars(self):
+            self.test_moments(self.impostors.utterances.take(slice(1)))
 
     def enroll_moments(self, enrolled: RawScorer) -> Floats:
         few = len(enrolled.speakers) <= _BLOCK
@@ -87,7 +94,7 @@ class Cohort:
         return self._moments(part.matrix(self.impostors.utterances) for part in parts)
 
     def test_moments(self, test: Utterances) -> Floats:
-        parts = map(test.take, blocks(len(test), _BLOCK))
+        parts = map(replace(test, counts=None).take, blocks(len(test), _BLOCK))
         return self._moments(self._enrolled.matrix(part).T for part in parts)
 
     @cached_property
@@ -114,9 +121,8 @@ class Cohort:
 def _count_speakers(impostors: Speakers, enrol: Callable[[Speakers], RawScorer]) -> float:
     """Roughly how many speakers there are, from how often two utterances seem to be one's."""
     some = impostors.utterances.take(np.argsort(scattered(np.arange(len(impostors))))[:_PROBES])
-    scores = enrol(Speakers.of(some.take(slice(len(some) // 2)))).matrix(
-        some.take(slice(len(some) // 2, None))
-    )
+    one, other = some.take(slice(len(some) // 2)), some.take(slice(len(some) // 2, None))
+    scores = enrol(Speakers.of(one)).matrix(other)
     return 1 / max(float((scores > _SAME_SPEAKER).mean()), 1 / len(impostors))
 
 

@@ -23,6 +23,7 @@ from kaldi_mplda.scores.regression import PreparedCalibration, floored
 from kaldi_mplda.settings import ScoringSettings
 from kaldi_mplda.utterances import Speakers, Utterances, as_utterances, as_vectors
 
+_LARGEST = 1e30  # scores are written, and added up, in single precision
 _NO_ARRAYS: dict[str, Any] = dict.fromkeys(
     ["mean", "snr_thresholds", "cohort", "cohort_snr", "cohort_speakers"]
 )
@@ -62,7 +63,9 @@ class Scorer:
         self.stored = None if settings.raw_scores else backend.calibration
         self._prepare = Preparer(backend, top_n, kaldi_norm)
         self.cohort = self._cohort(settings)
-        if settings.calibration:
+        if settings.calibration is not None:
+            if not isinstance(settings.calibration, BoundCalibration):
+                raise InputError("calibration must be what calibrate or load_calibration returns")
             settings.calibration.check(self._valid_for())
 
     def with_settings(self, with_floor: bool = True, **changes: Any) -> "Scorer":
@@ -80,13 +83,19 @@ class Scorer:
 
     def check_speakers(self, speakers: Speakers) -> Speakers:
         self.check(speakers.utterances, "enrolment")
+        self.check_enrolment(speakers)
+        return speakers
+
+    def check_enrolment(self, speakers: Speakers) -> None:
+        """Check the way in which they are enrolled, and that the calibration can take them."""
         if speakers.utterances.counts is not None and not speakers.one_each:
             raise InputError(
                 "enrolment: give either means with their counts, or several utterances"
             )
-        if self.settings.calibration:
-            self.settings.calibration.check_enrolment(speakers)
-        return speakers
+        if bound := self.settings.calibration:
+            bound.check_enrolment(speakers)
+            own = speakers.utterances
+            bound.calibration.require("enroll", Quality(own.snr, own.durations))
 
     def enrol(self, speakers: Speakers) -> RawScorer:
         """Their scorer, before the cohort, the floor and the user's own calibration."""
@@ -168,25 +177,24 @@ class Enrolled:
 
     def __init__(self, scorer: Scorer, speakers: Speakers, moments: Floats | None = None) -> None:
         self.scorer, self.speakers, self._raw = scorer, speakers, scorer.enrol(speakers)
-        if moments is None:
-            moments = (
-                scorer.cohort.enroll_moments(self._raw)
-                if scorer.cohort
-                else np.empty((0, len(speakers)))
-            )
-        self.moments = moments
+        if moments is None and scorer.cohort:
+            moments = scorer.cohort.enroll_moments(self._raw)
+        self.moments = np.empty((0, len(speakers))) if moments is None else moments
+
+    def warm_up(self) -> None:
+        """Prepare now whatever is prepared at first use, before any thread waits for it."""
+        self._raw.matrix(_single(self.speakers.utterances.take(slice(1))))
+        if self.scorer.cohort:
+            self.scorer.cohort.warm_up()
 
     def matrix(self, test: Utterances, test_moments: Floats | None = None) -> Floats:
         test = _single(test)
         scores = self._raw.matrix(test)
         if self.scorer.cohort:
-            moments = (
-                self._test_moments(self.scorer.cohort, test)
-                if test_moments is None
-                else test_moments
-            )
+            if test_moments is None:
+                test_moments = self._test_moments(self.scorer.cohort, test)
             for rows in blocks(len(scores), 1 + (1 << 16) // len(test)):
-                scores[rows] = normalise(scores[rows], self.moments[:, rows, None], moments)
+                scores[rows] = normalise(scores[rows], self.moments[:, rows, None], test_moments)
         if calibration := self._calibration(test):
             return _finite(calibration.apply_matrix(scores, overwrite=True))
         return self.scorer.finish(scores)
@@ -209,12 +217,9 @@ class Enrolled:
         return self.moments if same and symmetric else cohort.test_moments(test)
 
     def _calibration(self, test: Utterances) -> PreparedCalibration | None:
-        bound = self.scorer.settings.calibration
-        return (
-            bound.calibration.prepare(self._quality, quality_of(Speakers.of(test)))
-            if bound
-            else None
-        )
+        if not (bound := self.scorer.settings.calibration):
+            return None
+        return bound.calibration.prepare(self._quality, quality_of(Speakers.of(test)))
 
     @cached_property
     def _quality(self) -> Quality:
@@ -234,6 +239,9 @@ def _single(test: Utterances) -> Utterances:
 
 
 def _finite(scores: Floats) -> Floats:
-    if not np.isfinite(scores).all():
-        raise InputError("a score is not finite: the vectors are far too large for this model")
+    if not -_LARGEST < scores.min() <= scores.max() < _LARGEST:
+        raise InputError(
+            "a score is out of range: the vectors are far too large for this model, "
+            "or the model or calibration is damaged"
+        )
     return scores

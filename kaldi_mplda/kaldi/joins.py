@@ -17,58 +17,69 @@ from kaldi_mplda.utterances import Utterances, zero_rows
 Table = VectorTable | StoredTable
 
 _MOST_BYTES = 1 << 29  # a larger table stays on disk if it can
+_ENTRIES = {
+    "snr": "SNR",
+    "durations": "duration",
+    "originals": "entry",
+    "counts": "count",
+    "posteriors": "posteriors",
+}
 
 
-def read_usable_vectors(rspecifier: str) -> Table:
-    """Read a table without its all-zero vectors, which then count as missing."""
+def read_usable_vectors(rspecifier: str, remedy: str = "") -> Table:
+    """Read a table without its all-zero vectors, which then count as missing.
+
+    Where nothing else would show that they are missing, a `remedy` makes them an error.
+    """
     table: Any = open_vectors(rspecifier, _MOST_BYTES)
     if not len(zeros := zero_rows(table.values)):
         return table
-    keys = examples([table.keys[row] for row in zeros[:4]])
-    problem = (
-        f"{table.name}: {len(zeros)} vectors are all zeros, as from a failed extractor ({keys})"
-    )
+    shown = examples([table.keys[row] for row in zeros[:4]])
+    problem = f"{table.name}: {len(zeros)} vectors are all zeros, as from a failed extractor"
     if len(zeros) == len(table.keys):
-        raise InputError(f"{problem}, and there are no others")
-    warn(f"{problem}; they count as missing")
+        raise InputError(f"{problem} ({shown}), and there are no others")
+    if remedy:
+        raise InputError(f"{problem} ({shown}); {remedy}")
+    warn(f"{problem} ({shown}); they count as missing")
     kept = np.delete(np.arange(len(table.keys)), zeros)
-    name, own = (
-        f"{table.name} (without its all-zero vectors)",
-        [table.keys[row] for row in kept.tolist()],
-    )
-    return replace(table, name=name, keys=own, values=take_rows(table.values, kept))
+    name = f"{table.name} (without its all-zero vectors)"
+    keys = [table.keys[row] for row in kept.tolist()]
+    return replace(table, name=name, keys=keys, values=take_rows(table.values, kept))
 
 
 class Grouping:
     """A spk2utt-like table: group i, `names[i]`, owns the next `sizes[i]` of `rows`."""
 
-    def __init__(
-        self,
-        source: str | tuple[str, WordTable],
-        vectors: Table,
-        *,
-        complete: bool = False,
-        inverse: bool = False,
-    ) -> None:
-        """Utterances with no vector are skipped with a warning, unless `complete` is set.
-        An `inverse` table is like utt2spk. `source` is an rspecifier, or a name and a table."""
-        if isinstance(source, str):
-            source = table_name(source), read_word_table(source, one_each=inverse)
-        (self.name, table), self._vectors = source, vectors
+    @classmethod
+    def read(
+        cls, rspecifier: str, vectors: Table, *, complete: bool = False, inverse: bool = False
+    ) -> "Grouping":
+        """An `inverse` table is like utt2spk."""
+        name, table = table_name(rspecifier), read_word_table(rspecifier, one_each=inverse)
+        if inverse and len(table.keys):
+            table = _inverted(table)
+        else:
+            _refuse_utterance_keys(name, table, vectors)
+        return cls(name, table, vectors, complete=complete)
+
+    def __init__(self, name: str, table: WordTable, vectors: Table, *, complete: bool) -> None:
+        """Utterances with no vector are skipped with a warning, unless `complete` is set."""
         if not len(table.keys):
-            raise InputError(f"{self.name}: the table is empty")
-        table = _inverted(table) if inverse else table
-        rows, owners = (
-            table.rows_in(vectors.keys),
-            np.repeat(np.arange(len(table.keys)), table.sizes),
-        )
-        if not (found := rows >= 0).all():
-            self._report_missing(
-                table, np.flatnonzero(~found), complete or not found.any(), inverse
+            raise InputError(f"{name}: the table is empty")
+        self.name, self._vectors, rows = name, vectors, table.rows_in(vectors.keys)
+        if len(missing := np.flatnonzero(rows < 0)):
+            shown = missing_keys(list(table.words.take(missing[:4])), vectors.keys)
+            problem = (
+                f"{name}: {len(missing)} of {len(rows)} utterances have no vector "
+                f"in {vectors.name}: {shown}"
             )
-        sizes = np.bincount(owners[found], minlength=len(table.keys))
+            if complete or len(missing) == len(rows):
+                raise InputError(problem)
+            warn(f"{problem}; they are skipped")
+        owners = np.repeat(np.arange(len(table.keys)), table.sizes)
+        sizes = np.bincount(owners[rows >= 0], minlength=len(table.keys))
         self.names = list(table.keys.take(np.flatnonzero(sizes)))
-        self.rows, self.sizes = rows[found].astype(np.intp), sizes[sizes > 0]
+        self.rows, self.sizes = rows[rows >= 0].astype(np.intp), sizes[sizes > 0]
         if np.bincount(self.rows).max() > 1:
             pairs, counts = np.unique(
                 np.column_stack([self.labels, self.rows]), axis=0, return_counts=True
@@ -88,35 +99,33 @@ class Grouping:
 
         Speakers are numbered in sorted order, as labels are in Python.
         """
-        if (uses := np.bincount(self.rows)).max() > 1:
-            key = self._vectors.keys[np.argmax(uses)]
-            raise InputError(f"{self.name}: utterance {quoted(key)} belongs to several speakers")
+        self.check_disjoint("speakers")
         order, numbers = np.argsort(self.rows), np.argsort(np.argsort(self.names))
         return self.rows[order], numbers[self.labels[order]]
 
-    def _report_missing(self, table: WordTable, missing: Ints, fatal: bool, inverse: bool) -> None:
-        vectors, total = self._vectors, len(table.words)
-        as_utterances = (table.keys.rows_in(Words.of(vectors.keys)) >= 0).sum()
-        if as_utterances > total - len(missing) and table.sizes.max() <= 4 and not inverse:
-            kind = {1: "utt2spk", 2: "the wrong table"}.get(int(table.sizes.min()), "segments")
-            raise InputError(
-                f"{self.name}: its keys are utterances, so it looks like {kind}; spk2utt or "
-                "reco2utt is needed: a speaker or recording, then its utterances, on each line"
-            )
-        problem = (
-            f"{self.name}: {len(missing)} of {total} utterances have no vector "
-            f"in {vectors.name}: {missing_keys(list(table.words.take(missing[:4])), vectors.keys)}"
+    def check_disjoint(self, groups: str) -> None:
+        if (uses := np.bincount(self.rows)).max() > 1:
+            key = self._vectors.keys[np.argmax(uses)]
+            raise InputError(f"{self.name}: utterance {quoted(key)} belongs to several {groups}")
+
+
+def _refuse_utterance_keys(name: str, table: WordTable, vectors: Table) -> None:
+    """Recognise utt2spk, segments and the like where a spk2utt is needed."""
+    if not len(table.keys) or table.sizes.max() > 4:
+        return
+    as_keys = (table.keys.rows_in(Words.of(vectors.keys)) >= 0).sum()
+    if as_keys > (table.rows_in(vectors.keys) >= 0).sum():
+        kind = {1: "utt2spk", 2: "the wrong table"}.get(int(table.sizes.min()), "segments")
+        raise InputError(
+            f"{name}: its keys are utterances, so it looks like {kind}; spk2utt or "
+            "reco2utt is needed: a speaker or recording, then its utterances, on each line"
         )
-        if fatal:
-            raise InputError(problem)
-        warn(f"{problem}; they are skipped")
 
 
 def _inverted(table: WordTable) -> WordTable:
     speakers, numbers = table.words.numbered()
-    return WordTable(
-        speakers, np.bincount(numbers), table.keys.take(np.argsort(numbers, kind="stable"))
-    )
+    utterances = table.keys.take(np.argsort(numbers, kind="stable"))
+    return WordTable(speakers, np.bincount(numbers), utterances)
 
 
 def join_tables(
@@ -144,41 +153,41 @@ def read_column(
     present: Iterable[str]
     column: Any
     if name == "originals":
-        table = read_word_table(rspecifier, one_each=True)
-        (column, originals, missing), present = table.of(keys), table.keys
-        as_keys, as_speakers = (
-            originals.rows_in(Words.of(some)) >= 0
-            for some in (keys, speakers.names if speakers else [])
-        )
-        if as_speakers.all() and not as_keys.any():
-            raise InputError(
-                f"{table_name(rspecifier)}: it maps utterances to speakers, such as "
-                f"{quoted(originals[0])}, so it looks like utt2spk; "
-                "utt2uniq maps each noisy copy to its original utterance"
-            )
+        column, missing, present = _read_originals(rspecifier, keys, speakers)
     elif name in ("snr", "durations"):
         numbers = read_number_table(rspecifier)
         column, present = numbers.of(keys), numbers.keys
         missing = np.flatnonzero(np.isnan(column))
     else:
-        weights = read_vectors(rspecifier) if name == "posteriors" else None
-        present = found = (
-            dict(zip(weights.keys, weights.values, strict=True))
-            if weights
-            else read_counts(rspecifier)
-        )
-        column, missing = (
-            [found.get(key) for key in keys],
-            np.flatnonzero([key not in found for key in keys]),
-        )
+        present = found = (read_counts if name == "counts" else _read_posteriors)(rspecifier)
+        column = [found.get(key) for key in keys]
+        missing = np.flatnonzero([key not in found for key in keys])
     required = len(missing) == len(keys) or name in ("counts", "posteriors")
-    if len(missing) and (required or name == "durations"):
-        what = {"snr": "SNR", "originals": "entry", "posteriors": name}.get(name, name[:-1])
+    if len(missing) and (required or name == "durations"):  # the SNR has a check of its own
         shown = missing_keys([keys[row] for row in missing[:4]], present)
-        problem = (
-            f"{table_name(rspecifier)}: no {what} for {len(missing)} of {len(keys)} keys: {shown}"
-        )
+        problem = f"no {_ENTRIES[name]} for {len(missing)} of {len(keys)} keys: {shown}"
         if required:
-            raise InputError(problem)
-        warn(problem)
+            raise InputError(f"{table_name(rspecifier)}: {problem}")
+        warn(f"{table_name(rspecifier)}: {problem}")
     return column
+
+
+def _read_posteriors(rspecifier: str) -> dict[str, Any]:
+    table = read_vectors(rspecifier)
+    return dict(zip(table.keys, table.values, strict=True))
+
+
+def _read_originals(
+    rspecifier: str, keys: Sequence[str], speakers: Grouping | None
+) -> tuple[Ints, Ints, Words]:
+    """The number of each key's original, the rows that the table lacks, and its keys."""
+    table = read_word_table(rspecifier, one_each=True)
+    numbers, originals, missing = table.of(keys)
+    are_speakers = speakers and (originals.rows_in(Words.of(speakers.names)) >= 0).all()
+    if are_speakers and (originals.rows_in(Words.of(keys)) < 0).all():
+        raise InputError(
+            f"{table_name(rspecifier)}: it maps utterances to speakers, such as "
+            f"{quoted(originals[0])}, so it looks like utt2spk; "
+            "utt2uniq maps each noisy copy to its original utterance"
+        )
+    return numbers, missing, table.keys

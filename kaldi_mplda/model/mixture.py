@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, group_rows
+from kaldi_mplda.errors import InputError
 from kaldi_mplda.linalg import gram, symmetric
 from kaldi_mplda.model.bases import Bases
 
@@ -31,7 +32,10 @@ class Mixture:
 
     @cached_property
     def bases(self) -> Bases:
-        return Bases(self.means, self.loadings, self.residuals)
+        try:
+            return Bases(self.means, self.loadings, self.residuals)
+        except np.linalg.LinAlgError:
+            raise InputError("the model's covariances cannot be inverted; is it damaged?") from None
 
     @classmethod
     def side_by_side(cls, parts: list["Mixture"]) -> "Mixture":

@@ -34,9 +34,8 @@ def summary(backend: Backend) -> str:
     facts["scores"] = "calibrated log-likelihood ratios" if backend.calibration else "raw"
     if backend.quality:
         names = {"snr": "SNR", "durations": "duration"}
-        facts["quality judged from"] = ", ".join(
-            [*map(names.__getitem__, backend.quality.columns), "the vector"]
-        )
+        tables = [names[column] for column in backend.quality.columns]
+        facts["quality judged from"] = ", ".join([*tables, "the vector"])
     if backend.uses_snr:
         facts["training SNR, 1% to 99%"] = "{:.1f} to {:.1f} dB".format(*backend.ranges[0])
     if backend.thresholds is not None:
@@ -47,7 +46,8 @@ def summary(backend: Backend) -> str:
 
     columns = {"weight (pi)": gate.weights}
     if backend.uses_snr:
-        columns |= {"SNR mean (mu)": gate.means, "SNR std (sigma)": gate.stds}
+        snr = "effective SNR" if backend.learned_gate else "SNR"
+        columns |= {f"{snr} mean (mu)": gate.means, f"{snr} std (sigma)": gate.stds}
     columns["tr(V V')"] = (mixture.loadings**2).sum(axis=(1, 2))
     columns["tr(Sigma)"] = np.trace(mixture.residuals, axis1=1, axis2=2)
     columns["speaker info (nats)"] = np.log1p(mixture.bases.psi).sum(axis=1) / 2

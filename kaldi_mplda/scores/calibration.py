@@ -75,12 +75,16 @@ class Calibration:
         ranges = {"enroll": self.enroll_ranges, "test": self.test_ranges}[side]
         return tuple(np.array(["snr", "duration"])[ranges[:, 2] > ranges[:, 0]].tolist())
 
+    def require(self, side: str, quality: Quality | None) -> None:
+        """Refuse a side's `quality` if it lacks something that is needed."""
+        for name in self.needs(side):
+            if getattr(quality, name, None) is None:
+                raise InputError(f"the calibration was fitted with the {side} {name}: give it")
+
     def prepare(self, enroll: Quality | None, test: Quality | None) -> PreparedCalibration:
         """Do the per-utterance work, once for any number of trials."""
-        for side, quality in (("enroll", enroll), ("test", test)):
-            for name in self.needs(side):
-                if getattr(quality, name, None) is None:
-                    raise InputError(f"the calibration was fitted with the {side} {name}: give it")
+        self.require("enroll", enroll)
+        self.require("test", test)
         e = _features(_measures(enroll), self.enroll_ranges)
         t = _features(_measures(test), self.test_ranges)
         pivot, floor = float(self.pivot[0]), float(self.floor[0])
@@ -134,9 +138,8 @@ def _measures(quality: Quality | None) -> Floats:
         np.asarray(np.nan if values is None else values, dtype=np.float64)
         for values in (quality.snr, quality.duration)
     )
-    if max(snr.ndim, duration.ndim) > 1 or (
-        snr.ndim and duration.ndim and snr.size != duration.size
-    ):
+    unequal = snr.ndim and duration.ndim and snr.size != duration.size
+    if max(snr.ndim, duration.ndim) > 1 or unequal:
         raise InputError(
             f"SNR and duration need one value an utterance, not {snr.shape}, {duration.shape}"
         )

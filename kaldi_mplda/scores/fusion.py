@@ -18,13 +18,16 @@ from kaldi_mplda.scores.calibration import (
 from kaldi_mplda.scores.metrics import check_pairs, check_trials
 from kaldi_mplda.scores.regression import regress, thin_trials
 
+_LARGEST = 1e100  # squares of anything smaller stay finite
+
 
 @dataclass(frozen=True)
 class Fusion:
     """A weighted sum of the systems' scores, and then a calibration. `fit_fusion` makes one.
 
     Attributes:
-        weights: (systems,).
+        weights: (systems,) the factor of each system's score.
+        calibration: from their sum to a log-likelihood ratio.
     """
 
     weights: Floats
@@ -51,9 +54,12 @@ class Fusion:
         if pairs is None and (self.calibration.needs("enroll") or self.calibration.needs("test")):
             raise InputError("qualities need pairs, to say which utterances each trial joins")
         rows = np.broadcast_to(0, (systems.shape[1], 2)) if pairs is None else pairs
-        return self.calibration.prepare(enroll_quality, test_quality).apply_pairs(
-            self.weights @ systems, rows
-        )
+        prepared = self.calibration.prepare(enroll_quality, test_quality)
+        with np.errstate(all="ignore"):
+            llrs = prepared.apply_pairs(self.weights @ systems, rows)
+        if not np.isfinite(llrs).all():
+            raise InputError("the scores are far too large for this fusion, or it is damaged")
+        return llrs
 
 
 def fit_fusion(
@@ -83,25 +89,20 @@ def fit_fusion(
         kept, shares = thin_trials(weights @ systems, labels, TRIALS_PER_CLASS)
         some = systems[:, kept].T * weights
         terms = np.column_stack([np.ones(len(some)), some - some.mean(axis=0)])
-        count = (
-            labels.sum()
-            if pairs is None
-            else effective_speakers(check_pairs(pairs, len(labels))[labels])
-        )
-        fit = regress(
-            some.mean(axis=1), labels[kept], shares, (terms[:, :1], terms), count, p_target
-        )
+        count = float(labels.sum())
+        if pairs is not None:
+            count = effective_speakers(check_pairs(pairs, len(labels))[labels])
+        mean, targets = some.mean(axis=1), labels[kept]
+        fit = regress(mean, targets, shares, (terms[:, :1], terms), count, p_target)
         weights *= np.exp(fit.log_slope[0]) / len(systems) + fit.offset[1:]
-    return Fusion(
-        weights,
-        fit_calibration(weights @ systems, labels, pairs, enroll_quality, test_quality, p_target),
-    )
+    qualities = enroll_quality, test_quality
+    return Fusion(weights, fit_calibration(weights @ systems, labels, pairs, *qualities, p_target))
 
 
 def _stacked(scores: Sequence[ArrayLike]) -> Floats:
     systems = [np.asarray(system, np.float64) for system in scores]
     if not systems or {system.shape for system in systems} != {(systems[0].size,)}:
         raise InputError("scores must be a list with one row for each system, all of one length")
-    if not all(np.isfinite(system).all() for system in systems):
-        raise InputError("a score is not finite (NaN or infinity)")
+    if not all((abs(system) < _LARGEST).all() for system in systems):
+        raise InputError(f"a score is not finite (NaN or infinity), or beyond {_LARGEST:g}")
     return np.array(systems)

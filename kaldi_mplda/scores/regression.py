@@ -123,7 +123,8 @@ def thin_trials(scores: Floats, is_target: Bools, most: int) -> tuple[Ints, Floa
     kept, weights, half = [], [], most // 2
     for trials, hardest in ((np.flatnonzero(is_target), -1.0), (np.flatnonzero(~is_target), 1.0)):
         if (n := len(trials)) <= most:
-            kept.append(trials), weights.append(np.full(n, 1 / n))  # type: ignore[func-returns-value]
+            kept.append(trials)
+            weights.append(np.full(n, 1 / n))
             continue
         order = np.argpartition(scores[trials] * hardest, n - half)
         easy = np.sort(order[: n - half])[np.random.default_rng(0).choice(n - half, half, False)]

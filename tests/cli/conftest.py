@@ -15,6 +15,7 @@ def corpus_original(tmp_path_factory):
     commands = [
         f"ivector-mplda-train --shrink=none {TRAIN} mplda",
         f"ivector-mplda-score {SNR} mplda {TABLES} trials scores",
+        "ivector-mplda-train-fusion trials scores fusion",
     ]
     subprocess.run(" && ".join(commands), shell=True, cwd=folder, check=True, capture_output=True)
     return folder

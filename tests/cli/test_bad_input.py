@@ -24,6 +24,9 @@ READERS = {
     "--test-utt2snr={snr} mplda ark:enroll/ivector.ark {vectors} trials out",
     "adapt": "ivector-mplda-adapt --utt2snr={snr} mplda {vectors} out",
     "dense": "ivector-mplda-score-dense --utt2snr={snr} mplda ark:test/spk2utt {vectors} ark:out",
+    "cluster": "ivector-mplda-cluster --utt2snr={snr} mplda {vectors} ark:out",
+    "identify": "ivector-mplda-identify --enroll-utt2snr=ark:enroll/utt2snr --test-utt2snr={snr} "
+    "mplda ark:enroll/ivector.ark {vectors} out",
 }
 
 
@@ -92,8 +95,8 @@ def test_vectors_that_do_not_fit_the_model(sh, refused, name):
 def test_a_vector_of_zeros_is_missing(sh, refused, corpus, name):
     rewrite("zero", lambda v: 0 * v)
     command = READERS[name].format(vectors="{}", snr="ark:test/utt2snr")
-    if name in ("score", "calibrate", "dense"):
-        refused(command.format("ark:zero"), KEY, "all-zero", "=skip" * (name != "dense"))
+    if name in ("score", "calibrate", "dense", "identify"):
+        refused(command.format("ark:zero"), KEY, "zero", "=skip" * (name != "dense"))
         command = command.replace(" ", " --missing-trials=skip ", 1)
     if name != "dense":
         assert re.search(f"WARNING.*all zeros.*{KEY}", sh(command.format("ark:zero")).stderr)

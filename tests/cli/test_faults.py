@@ -21,6 +21,10 @@ WRITERS = {
     "adapt": "ivector-mplda-adapt --utt2snr=ark:test/utt2snr mplda ark:test/ivector.ark '{}'",
     "dense": "ivector-mplda-score-dense --utt2snr=ark:test/utt2snr mplda ark:test/spk2utt "
     "ark:test/ivector.ark 'ark:{}'",
+    "cluster": "ivector-mplda-cluster builtin:cosine ark:test/ivector.ark 'ark:{}'",
+    "identify": f"ivector-mplda-identify builtin:cosine {TABLES} '{{}}'",
+    "train-fusion": "ivector-mplda-train-fusion trials scores '{}'",
+    "fuse": "ivector-mplda-fuse fusion scores '{}'",
 }
 each_writer = pytest.mark.parametrize("command", WRITERS.values(), ids=WRITERS)
 
@@ -77,6 +81,7 @@ def test_signals(command, number):
         ("ark:test/ivector.ark", "ark:"),
         ("ark:train/ivector.ark", "ark:"),
         (" mplda", ""),
+        (" scores", ""),
     ):
         if old in line:
             line = line.replace(old, f" '{new}{stalled}'", 1)

@@ -86,7 +86,7 @@ def test_diarization_writes_an_rttm(sh, fails, corpus):
     )
     assert [key for key, _ in read_keys("labels")] == keys
     turns = [line.split() for line in (corpus / "rttm").read_text().splitlines()]
-    assert " ".join(turns[-1]) == "SPEAKER call1 1 0.000 14.250 <NA> <NA> 1 <NA> <NA>"
+    assert " ".join(turns[-1]) == "SPEAKER call1 0 0.000 14.250 <NA> <NA> 1 <NA> <NA>"
     assert {turn[7] for turn in turns[:-1]} == {"1", "2"}
     assert sum(float(turn[4]) for turn in turns[:-1]) == pytest.approx(14.25)
     assert "needs --segments" in fails(f"{cluster} --rttm=rttm {rest}")
@@ -132,3 +132,49 @@ def test_tables_that_stay_on_disk_give_the_same_results(sh, monkeypatch, corpus)
         sh(f"{module.PROGRAM.name} {arguments.format('in_memory')}")
         assert module.PROGRAM.run(arguments.format("on_disk").split()) == 0
         assert (corpus / "on_disk").read_bytes() == (corpus / "in_memory").read_bytes(), module
+
+
+def test_the_channels_of_an_rttm(sh, fails, corpus):
+    a, b, c = (key for key, _ in read_keys("test/utt2spk")[:3])
+    (corpus / "segments").write_text(f"{a}\tz 0 2 0\r\n{b} z 1 3 1\r\n\r\n{c} y 0 1\r\n")
+    cluster = "ivector-mplda-cluster --num-speakers=1 --segments=segments --rttm=rttm"
+    rest = "builtin:cosine ark:test/ivector.ark ark:labels"
+    sh(f"{cluster} --rttm-channel=1 {rest}")
+    turns = [line.split()[1:5] for line in (corpus / "rttm").read_text().splitlines()]
+    assert list(map(" ".join, turns)) == ["y 1 0.000 1.000", "z 1 0.000 2.000", "z 2 1.000 2.000"]
+    for reco2utt, cause in [
+        (f"p {a}\nq {b}\n", "splits the recording 'z'"),
+        (f"z {a} {b}\ny {b} {c}\n", "belongs to several recordings"),
+    ]:
+        (corpus / "reco2utt").write_text(reco2utt)
+        assert cause in fails(f"{cluster} --reco2utt=ark:reco2utt {rest}")
+    assert "also reads" in fails(f"{cluster} --rttm=segments {rest}")
+    assert "one word" in fails(f"ivector-mplda-cluster --prefix='a b' {rest}")
+    (corpus / "rttm").write_text("earlier")
+    fails(f"{cluster} builtin:cosine ark:test/ivector.ark 'ark:| exit 3'")
+    assert (corpus / "rttm").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("last", ["more", "more.gz"])
+def test_a_forgotten_output_does_not_cost_the_last_score_file(sh, fails, corpus, last):
+    sh("cp scores more; gzip -k more")
+    before = (corpus / last).read_bytes()
+    assert "holds scores" in fails(f"ivector-mplda-train-fusion trials scores {last}")
+    assert (corpus / last).read_bytes() == before
+    sh("for _ in 1 2; do ivector-mplda-train-fusion trials scores fusion; done")
+
+
+def test_raw_scores_by_command(sh):
+    sh(f"ivector-mplda-train --shrink=none --calibrated {TRAIN} calibrated")
+    snr = "--utt2snr=ark:test/utt2snr"
+    for command in (
+        f"score {SNR} {{}} {TABLES} trials -",
+        f"identify {SNR} {{}} {TABLES} -",
+        f"score-dense {snr} {{}} ark:test/spk2utt ark:test/ivector.ark ark:-",
+        f"cluster --threshold=0 {snr} {{}} ark:test/ivector.ark ark:-",
+    ):
+        raw, plain = (
+            sh("ivector-mplda-" + command.format(model)).stdout
+            for model in ("--raw-scores calibrated", "mplda")
+        )
+        assert raw == plain

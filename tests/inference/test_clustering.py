@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from kaldi_mplda import InputError, MixturePlda, Utterances
 from kaldi_mplda.inference import clustering
-from kaldi_mplda.kaldi.rttm import rttm_lines
+from kaldi_mplda.kaldi.rttm import turns
 from kaldi_mplda.simulation import Simulator
 from tests.corpus import pairwise_f1
 
@@ -89,20 +89,39 @@ def test_a_threshold_and_a_count_do_not_go_together():
         COSINE.cluster(np.eye(3), threshold=0, num_speakers=2)
 
 
-@pytest.mark.parametrize(
-    ("windows", "turns"),
-    [
-        (
-            [(0, 1.5, 1), (0.75, 2.25, 1), (1.5, 3, 2), (4, 5, 2)],
-            [(0, 1.875, 1), (1.875, 1.125, 2), (4, 1, 2)],
-        ),
-        ([(1, 2, 2), (0, 1, 2)], [(0, 2, 2)]),
-        ([(0, 9, 1), (2, 4, 1), (10, 11, 2)], [(0, 9, 1), (10, 1, 2)]),
-    ],
+def as_in_make_rttm(windows):
+    """What Kaldi's script makes of windows whose starts and ends both rise."""
+    starts, ends, speakers = map(np.array, zip(*windows, strict=True))
+    overlap, middles = ends[:-1] > starts[1:], (ends[:-1] + starts[1:]) / 2
+    ends[:-1][overlap] = starts[1:][overlap] = middles[overlap]
+    new = np.r_[True, (starts[1:] != ends[:-1]) | (speakers[1:] != speakers[:-1])]
+    return list(zip(starts[new], ends[np.roll(new, -1)], speakers[new], strict=True))
+
+
+WINDOWS = st.lists(
+    st.tuples(st.integers(0, 20), st.integers(1, 8), st.sampled_from("ab")), min_size=1, max_size=12
 )
-def test_overlapping_windows_are_cut_in_the_middle(windows, turns):
-    expected = [
-        f"SPEAKER r 1 {start:.3f} {length:.3f} <NA> <NA> {who} <NA> <NA>\n"
-        for start, length, who in turns
-    ]
-    assert rttm_lines("r", windows) == expected
+
+
+@given(WINDOWS)
+def test_overlapping_windows_are_cut_as_by_kaldi(drawn):
+    windows, start, end = [], 0.0, 0.0
+    for step, length, speaker in drawn:
+        start += (1 + step) / 4
+        end = max(start + length / 2, end + 0.25)
+        windows.append((start, end, speaker))
+    assert turns(windows[::-1]) == as_in_make_rttm(windows)
+
+
+@given(WINDOWS)
+def test_any_windows_give_each_moment_of_speech_to_one_of_its_speakers(drawn):
+    windows = [(start, start + length, speaker) for start, length, speaker in drawn]
+    found = turns(windows)
+    for moment in np.arange(0.01, 29, 0.25):
+        heard, given = ([who for a, b, who in some if a < moment < b] for some in (windows, found))
+        assert len(given) == bool(heard)
+        assert set(given) <= set(heard)
+
+
+def test_a_window_inside_another_interrupts_it():
+    assert turns([(0, 9, "a"), (2, 4, "b")]) == [(0, 2, "a"), (2, 4, "b"), (4, 9, "a")]

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import kaldiio
 import numpy as np
@@ -93,7 +93,7 @@ def test_readers_see_whole_changes_while_a_writer_works(models):
 
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(write)
-        while not writer.done():
+        while wait([writer], timeout=0.005).not_done:  # a reader that never rests starves it
             matches = gallery.identify(TESTS.take(slice(1)), num_best=99)[0]
             labels, scores = zip(*matches, strict=True)
             assert sorted(labels) == list(range(min(labels), min(labels) + len(labels)))
@@ -164,7 +164,9 @@ def test_mistakes_are_named_and_change_nothing(models, tmp_path):
         (lambda: gallery.add(3, X[0]), "all text, or all numbers"),
         (lambda: gallery.add("a", X[0, :5]), "dimension 5"),
         (lambda: gallery.add("a", 0 * X[0]), "all zeros"),
+        (lambda: gallery.add(None, X[0]), "no label"),
         (lambda: gallery.identify(X[0], num_best=0), "num_best"),
+        (lambda: gallery.identify(X[0], threshold="1"), "must be a number"),
         (lambda: gallery.save(tmp_path / "new"), "'b c' cannot be a key"),
         (lambda: models["cosine"].enroll(X[:2]).save(tmp_path), "not a saved gallery"),
         (lambda: gallery.load(tmp_path), "cannot read"),
@@ -173,3 +175,81 @@ def test_mistakes_are_named_and_change_nothing(models, tmp_path):
             call()
     assert gallery.labels == ["a", "b c"]
     assert os.listdir(tmp_path) == ["notes"]
+
+
+@pytest.mark.parametrize("name", ["default", "hard", "cosine"])
+def test_a_gallery_with_a_cohort_pickles_without_the_rest_of_the_cohort(models, name):
+    gallery = models[name].enroll(DATA.take(slice(9)), cohort=DATA, cohort_size=20, cohort_weight=1)
+    expected, pickled = gallery.score(TESTS), pickle.dumps(gallery)
+    assert_allclose(pickle.loads(pickled).score(TESTS), expected, atol=1e-4)
+    assert sum(vector.tobytes() in pickled for vector in X) <= 29
+
+
+def test_a_calibration_may_need_of_the_tests_what_the_enrolment_lacks(models):
+    model, enrolled = models["paper"], Utterances.of(X[:90], SNR[:90])
+    pairs = np.argwhere(np.ones((90, 120)))
+    fitted = model.calibrate(enrolled, DATA, pairs, np.equal(*SAMPLE.speakers[pairs.T]))
+    gallery = model.enroll(enrolled, calibration=fitted)
+    expected = model.score_matrix(enrolled, TESTS, calibration=fitted)
+    assert_allclose(gallery.score(TESTS), expected, atol=1e-4)
+    with pytest.raises(InputError, match="fitted on enrolments that are single"):
+        gallery.add(0, X[0], SNR[0])
+
+
+@pytest.mark.parametrize("first", ["means", "utterances"])
+def test_means_and_several_utterances_are_refused_before_they_meet(models, first):
+    gallery = models["paper"].enroll(DATA.take(slice(40)))
+    mean, several = Utterances.of(X[0], SNR[0], counts=[3]), DATA.take(slice(2))
+    gallery.add(100, mean if first == "means" else several)
+    gallery.add_all(np.arange(200, 400), DATA.take(slice(200)))
+    with pytest.raises(InputError, match="either means"):
+        gallery.add(101, several if first == "means" else mean)
+    assert pickle.loads(pickle.dumps(gallery)).labels == gallery.labels
+
+
+def test_posteriors_are_kept_only_where_they_are_used(models, tmp_path):
+    weighted = Utterances.of(X, posteriors=np.random.default_rng(0).dirichlet([1, 1], len(X)))
+    model = MixturePlda(shrink="none").fit(weighted, SAMPLE.speakers)
+    some, tests = weighted.take(slice(4)), weighted.take(slice(9))
+    gallery, other = model.enroll(), models["cosine"].enroll()
+    gallery.add("a", some)
+    with pytest.raises(InputError, match="trained on posteriors"):
+        gallery.add("a", X[5])
+    gallery.save(tmp_path / "saved")
+    assert_allclose(model.enroll().load(tmp_path / "saved").score(tests), gallery.score(tests))
+    other.add("a", some)
+    other.add("a", X[5])
+    assert len(other) == 1
+
+
+def test_labels_stay_as_they_were_given(models):
+    gallery, labels = models["cosine"].enroll(), [-1, 0.5, 2**53 + 1, 2**63 + 1, 2**70]
+    for label, vector in zip(labels, X, strict=False):
+        gallery.add(label, vector)
+    assert list(map(repr, gallery.labels)) == list(map(repr, labels))
+    assert "0.5" not in gallery
+
+
+@given(st.sets(st.text("a-1 [\0\ufeff\u200cé:|", max_size=4), min_size=1, max_size=4))
+def test_whatever_is_saved_loads_again(models, tmp_path, labels):
+    gallery = models["cosine"].enroll()
+    gallery.add_all(np.array([*labels] * 2, object), X[: 2 * len(labels)])
+    try:
+        gallery.save(tmp_path / "saved")
+    except InputError as error:
+        assert "cannot be a key" in str(error)
+        return
+    loaded = models["cosine"].enroll().load(tmp_path / "saved")
+    assert loaded.labels == sorted(labels)
+    assert_allclose(loaded.score(X[:3]), gallery.score(X[:3]))
+
+
+def test_a_new_recording_is_not_taken_for_a_copy_of_a_loaded_one(models, tmp_path):
+    model, gallery = models["cosine"], models["cosine"].enroll()
+    gallery.add("a", Utterances.of(X[:2], originals=["call", "call"]))
+    gallery.save(tmp_path / "saved")
+    gallery.load(tmp_path / "saved").add("a", Utterances.of(X[2], originals=[0]))
+    whole = Utterances.of(X[:3], originals=[1, 1, 0])
+    assert_allclose(
+        gallery.score(X), model.score_matrix(whole, X, enroll_speakers=[0] * 3), atol=1e-6
+    )

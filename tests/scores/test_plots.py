@@ -25,6 +25,21 @@ def test_gaussian_scores_give_a_straight_det_curve():
     np.testing.assert_allclose(x[middle] + y[middle], -2, atol=0.08)
 
 
+@pytest.mark.parametrize("separation", [0.5, 2, 9])
+def test_a_short_list_shows_each_marker_of_the_minimum_dcf(separation):
+    """Its minimum lies at no false alarms, which is off any probit axis."""
+    is_target, rng = np.arange(200) < 40, np.random.default_rng(0)
+    systems = {name: rng.normal(separation * is_target) for name in "ab"}
+    figure = plots.plot_det(compare_systems(systems, is_target))
+    axes = figure.axes[0]
+    markers = [line for line in axes.lines if len(line.get_xdata()) == 1]
+    assert [line.get_marker() for line in markers] == ["o", "s"]
+    for line in markers:
+        ((x, y),) = line.get_xydata()
+        assert axes.viewLim.contains(x, y)
+        assert not line.get_clip_on()
+
+
 def test_eer_by_snr_shows_each_band():
     comparison = comparison_of(["a", "b"])
     axes = plots.plot_eer_by_snr(comparison).axes[0]
