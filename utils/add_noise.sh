@@ -3,7 +3,7 @@
 
 snr='' suffix=-noisy seed=0 utt_list=''
 parse_options "Make a data folder of noisy copies: wav.scp, utt2spk, spk2utt, utt2uniq and utt2noise.
-A copy depends on the seed and its own key, and not on the number of jobs.
+It carries over any utt2dur. A copy depends on the seed and its own key, not on the number of jobs.
 
 Usage: ${0##*/} [options] --snr DB <data-dir> <noise-scp> <new-data-dir> <audio-dir>
 $job_usage
@@ -46,6 +46,11 @@ clean_lines "$noise" >"$run/noise.scp"
 renamed "$data/wav.scp" >"$run/clean"
 renamed "$data/utt2spk" >"$run/utt2spk"
 renamed <(originals) >"$run/utt2uniq"
+tables=(utt2uniq)
+if [[ -f $data/utt2dur ]]; then
+  renamed "$data/utt2dur" >"$run/utt2dur"
+  tables+=(utt2dur)
+fi
 split_lines "$run/clean" "$run/clean"
 copies=$(wave_wspecifier "$run/clean")
 run_jobs "$nj" "$run/log/add_noise" \
@@ -53,4 +58,4 @@ run_jobs "$nj" "$run/log/add_noise" \
   "scp:$run/clean.JOB" "scp:$run/noise.scp" "$copies"
 for table in utt2noise wav.scp; do write_file "$run/$table" join_parts "$run/$table"; done
 require_keys "$run/utt2spk" "$run/utt2noise" samples
-install_tables "$new" utt2uniq
+install_tables "$new" "${tables[@]}"

@@ -4,7 +4,7 @@
 sample_rate=8000 channel=-1 segments='' utt2dur=''
 parse_options "Decode a data folder's audio to 16-bit mono WAV, which is all that Kaldi reads.
 It reads source.scp (WAV, FLAC, SPHERE or pipes) and writes wav.scp. If there is an utt2channel,
-it gives each recording's channel.
+it gives each recording's channel. An utterance that would clip is made quieter.
 
 Usage: ${0##*/} [options] <data-dir> <audio-dir>
 $job_usage

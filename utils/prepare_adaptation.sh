@@ -51,7 +51,6 @@ for snr in $snrs; do
   "$utils/add_noise.sh" "${jobs[@]}" --format wav --snr "$snr" --suffix "-snr$snr" --seed "$seed" \
     --utt-list "$clean/utt2snr" "$clean" "$noise" "$noisy" "$noisy/audio"
   "$utils/compute_snr.sh" "${jobs[@]}" "$noisy" "$noisy/snr"
-  awk -v snr="$snr" '{ print $1 "-snr" snr, $2 }' "$clean/utt2dur" >"$noisy/utt2dur"
   folders+=("$noisy")
 done
 

@@ -1,79 +1,85 @@
-"""How much of the default system's gain over Kaldi comes from which part. Needs Kaldi on PATH."""
+"""The default system beside Kaldi and the cosine, and what each of its parts is worth.
 
-from statistics import mean
+Needs Kaldi on PATH.
+"""
 
-from comparison import COHORT, Comparison, Result, table
+from argparse import Namespace
 
-KALDI, DEFAULT, NORMALISED = "Kaldi PLDA", "default", "default + cohort"
-INTERVALS = "--utt2spk=ark:../data/test/utt2spk"
-LINEAR = "--power=1 --local-centring=0 --local-whitening=0 --crowding=0"
+from dataset import COSINE, Dataset
+from kaldi_plda import KaldiPlda
+from report import Report, error_rates, main, parser
+
+from kaldi_mplda.scores.comparison import compare_systems
+from kaldi_mplda.scores.plots import plot_det, plot_eer_by_snr
+
+KALDI, AS_NORM, DEFAULT = "Kaldi", "cosine with AS-norm", "default"
+COHORT, GROUPED = "default with a cohort", "default with a cohort grouped by speaker"
+NO_DURATIONS, NO_AUDIO = "default without durations", "default with no audio"
+PLAIN, SHRUNK, RAW = "plain", "shrunk", "raw scores"
+ONE_COMPONENT, SINGLE = "default's settings with one component", "`--num-components=1`"
+LINEAR = {"power": 1, "local_centring": 0, "local_whitening": 0, "crowding": 0}
+# Each is a system, and the one that it is compared with.
+DIFFERENCES = {
+    "default − Kaldi": (DEFAULT, KALDI),
+    "default − cosine with AS-norm": (DEFAULT, AS_NORM),
+    "adding a cohort": (COHORT, DEFAULT),
+    "adding a grouped cohort": (GROUPED, DEFAULT),
+    "adding durations": (DEFAULT, NO_DURATIONS),
+    "adding SNRs and durations": (DEFAULT, NO_AUDIO),
+    "shrinkage": (SHRUNK, PLAIN),
+    "non-linear steps": (RAW, SHRUNK),
+    "calibration": (DEFAULT, RAW),
+    "mixture": (DEFAULT, ONE_COMPONENT),
+}
 
 
-def main() -> None:
-    work = Comparison.from_arguments(__doc__)
-    work.kaldi(KALDI, with_cohort=f"{KALDI} + cohort")
-    copies, enrolled = work.copies("utt2uniq", "train"), work.copies("enroll-utt2uniq", "enroll")
-    work.train("default", copies)
-    chosen = chosen_options(work, "default")
-    recipes = {
-        "plain K = 1": "--shrink=none --num-components=1",
-        "plain K = 3": "--shrink=none",
-        "shrunk K = 1": f"{chosen} {LINEAR} --num-components=1",
-        "shrunk K = 3": f"{chosen} {LINEAR} --num-components=3",
-        "default with K = 1": f"{chosen} --num-components=1",
+def measure(data: Dataset, report: Report, _: Namespace) -> None:
+    train, untimed, bare = data.train, data.without("utt2dur"), data.without("utt2dur", "utt2snr")
+    kaldi, default = KaldiPlda(train, report.path(data.label, "kaldi")), train.fit()
+    chosen = default.backend.settings.given()
+    systems = {  # the data, the model and its scoring options
+        "centred cosine": (data, COSINE, {"mean": train.mean}),
+        AS_NORM: (data, COSINE, train.as_norm()),
+        DEFAULT: (data, default, {}),
+        COHORT: (data, default, train.as_cohort()),
+        GROUPED: (data, default, train.as_cohort(by_speaker=True)),
+        NO_DURATIONS: (untimed, untimed.train.fit(), {}),
+        NO_AUDIO: (bare, bare.train.fit(alignment="vector"), {}),
+        PLAIN: (data, train.fit(shrink="none"), {}),
+        SHRUNK: (data, train.fit(**chosen | LINEAR | {"calibrated": False}), {}),
+        RAW: (data, default, {"raw_scores": True}),
+        ONE_COMPONENT: (data, train.fit(**chosen | {"n_components": 1, "gate": "plain"}), {}),
+        SINGLE: (data, train.fit(n_components=1), {}),
     }
-    for system, options in recipes.items():
-        work.train("model", f"{copies} {options}")
-        work.score(system, "model", enrolled)
-    work.score(DEFAULT, "default", enrolled)
-    work.score(NORMALISED, "default", f"{enrolled} {COHORT}")
+    for name, trials in data.lists.items():
+        scores = {KALDI: kaldi.score(trials)}
+        for system, (source, model, options) in systems.items():
+            scores[system] = source.lists[name].score(model, **options)
+        for system, values in scores.items():
+            cell = error_rates(trials.metrics(values))
+            report.put(f"`{name}`: EER % / minDCF", system, data.label, cell)
 
-    systems = [KALDI, f"{KALDI} + cohort", *recipes, DEFAULT, NORMALISED]
-    steps = {
-        "shrinkage": ("plain K = 3", "shrunk K = 3"),
-        "non-linear steps": ("shrunk K = 3", DEFAULT),
-        "mixture": ("default with K = 1", DEFAULT),
-        "cohort": (DEFAULT, NORMALISED),
-    }
-    header, step_header = ["System"], ["Step"]
-    rows, step_rows = [[name] for name in systems], [[name] for name in steps]
-    gains, costs = [], []
-    for trials in work.lists:
-        work.evaluate(
-            trials, [KALDI, DEFAULT], f"{INTERVALS} --det-plot=det.png --snr-plot=eer_by_snr.png"
+        for row, (system, base) in DIFFERENCES.items():
+            before, after = compare_systems(
+                {key: scores[key] for key in (base, system)},
+                *(trials.is_target, trials.pairs),
+                speakers=trials.speakers,
+            ).overall.results
+            change = after.metrics.eer_percent - before.metrics.eer_percent
+            interval = after.differences["eer_percent"]
+            cell = f"{change:+.2f} [{interval.low:+.2f}, {interval.high:+.2f}]"
+            report.put(f"`{name}`: change in EER, with its 95% interval", row, data.label, cell)
+
+        plotted = compare_systems(
+            {system: scores[system] for system in (KALDI, AS_NORM, DEFAULT)},
+            *(trials.is_target, trials.pairs),
+            test_snr=data.test.utterances.snr,
+            speakers=trials.speakers,
         )
-        results = work.evaluate(trials, systems, INTERVALS)
-        kaldi = results[KALDI]
-        header += [f"`{trials}`: EER %", "minus Kaldi's", "minDCF"]
-        for row, result in zip(rows, results.values(), strict=True):
-            change = "" if result is kaldi else difference(result, kaldi)
-            row += [f"{result['eer_percent']:.2f}", change, f"{result['min_dcf']:.3f}"]
-        for ours in (results[DEFAULT], results[NORMALISED]):
-            gains.append(100 - 100 * ours["eer_percent"] / kaldi["eer_percent"])
-            costs.append((ours["min_dcf"], kaldi["min_dcf"]))
-        step_header.append(f"`{trials}`: change in EER")
-        for row, pair in zip(step_rows, steps.values(), strict=True):
-            before, after = work.evaluate(trials, pair, INTERVALS).values()
-            row.append(difference(after, before))
-    ours_cost, kaldi_cost = map(mean, zip(*costs, strict=True))
-    summary = (
-        f"The default's EER is below Kaldi's by {', '.join(f'{gain:.1f}%' for gain in gains)} "
-        f"(each list without and with a cohort): {mean(gains):.1f}% on average. "
-        f"Its mean minDCF is {ours_cost:.3f}, and Kaldi's {kaldi_cost:.3f}. It chose `{chosen}`."
-    )
-    work.report("ablation.md", [table(header, rows), table(step_header, step_rows), summary])
-
-
-def chosen_options(work: Comparison, model: str) -> str:
-    """The options that train this model again, without the search."""
-    work.run(f"ivector-mplda-info {model} | grep '^trained with: ' > {model}.options")
-    return (work.folder / f"{model}.options").read_text().removeprefix("trained with: ").strip()
-
-
-def difference(result: Result, first: Result) -> str:
-    low, high = result["differences"]["eer_percent"]["interval"]
-    return f"{result['eer_percent'] - first['eer_percent']:+.2f} [{low:+.2f}, {high:+.2f}]"
+        report.plot(plot_det(plotted), data.label, name, "det.png")
+        report.plot(plot_eer_by_snr(plotted), data.label, name, "eer_by_snr.png")
+    report.path(data.label, "default.txt").write_text(default.summary(), "utf-8")
 
 
 if __name__ == "__main__":
-    main()
+    main(parser(__doc__), "ablation.md", measure)

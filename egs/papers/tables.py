@@ -1,37 +1,21 @@
-"""Make the tables of both papers for a recipe's protocols. This is stage 10 of egs/sre12."""
+"""Make the tables of both papers for a recipe's protocols. This is stage 10 of egs/sre12.
+
+The tables have scoring times, so this script works through the commands.
+"""
 
 import argparse
-from collections.abc import Iterable, Sequence
+import json
+import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import kaldiio
-from comparison import SIDES, Comparison, table
+from papers_systems import HARD, PLDA, SIZES, System, soft_decision
+from report import Report, shell
 
+from kaldi_mplda.settings import option_name
 
-class System(NamedTuple):
-    """A row of a table. Systems may share a model, and differ in how they score."""
-
-    name: str
-    model: str
-    training: str
-    scoring: str = ""
-
-
-def hard_decision(thresholds: str = "") -> System:
-    """With no thresholds, the limits lie where the SNR components cross."""
-    name = f"hard {thresholds or 'by the gate'}"
-    return System(name, "hard", "--alignment=hard", f"--snr-thresholds={thresholds}")
-
-
-def soft_decision(size: int, top: int | None = None) -> System:
-    name = f"K = {size} " + (f"top-{top}" if top else "exact")
-    return System(name, f"k{size}", f"--num-components={size}", f"--top-n={top or size}")
-
-
-PLDA = System("K = 1", "k1", "--num-components=1")
-HARD = [hard_decision(thresholds) for thresholds in ("0,15", "0,25", "0,30", "5,25")]
-SIZES = (2, 3, 4)
 TABLES = {
     "Table 1 of the 2014 paper: hard and soft decisions": [PLDA, *HARD, soft_decision(3)],
     "Table IV of the 2015 paper: exact and fast scoring": [
@@ -41,26 +25,47 @@ TABLES = {
 }
 
 
-def train_and_score(work: Comparison, systems: Iterable[System], options: str = "") -> None:
-    """`options` go to every training, after the papers' preset."""
-    for system in dict.fromkeys(systems):
-        if not (work.folder / system.model).exists():
-            work.train(system.model, f"--preset=paper {options} {system.training}")
-        work.score(system.name, system.model, system.scoring)
+def train(data: Path, folder: Path, systems: Iterable[System], lda_dim: int) -> None:
+    """In a new `folder`, `data` links to the protocol, and <side>.ark holds its vectors."""
+    folder.mkdir()
+    (folder / "data").symlink_to(data.resolve())
+    for side in ("train", "enroll", "test"):
+        vectors = kaldiio.load_scp(str(data / side / "ivector.scp"))
+        kaldiio.save_ark(str(folder / f"{side}.ark"), vectors)
+    for model, settings in {system.model: system.training for system in systems}.items():
+        shell(
+            f"ivector-mplda-train --preset=paper --lda-dim={lda_dim} {as_options(settings)} "
+            "--missing-snr=prior --utt2snr=ark:data/train/utt2snr "
+            f"ark:data/train/spk2utt ark:train.ark {model}",
+            folder,
+        )
 
 
-def measure(
-    works: Iterable[Comparison], names: Sequence[str]
-) -> tuple[list[str], dict[str, list[str]]]:
-    """A header, and each system's row: its EER, minimum C_primary and scoring time on each list."""
-    header, rows = ["System"], {name: [name] for name in names}
-    for work in works:
-        for trials in work.lists:
-            header += [f"`{trials}`: EER %", "minDCF", "seconds"]
-            for name, result in work.evaluate(trials, names).items():
-                figures = result["eer_percent"], result["min_c_primary"], work.seconds[trials, name]
-                rows[name] += map(format, figures, (".2f", ".3f", ".2f"))
-    return header, rows
+def measure(folder: Path, trials: str, system: System) -> dict[str, str]:
+    """A system's cells for one list, by the heading of their column."""
+    start = time.perf_counter()
+    shell(
+        f"ivector-mplda-score {as_options(system.scoring)} --missing-snr=prior "
+        "--enroll-spk2utt=ark:data/enroll/spk2utt --enroll-utt2snr=ark:data/enroll/utt2snr "
+        f"--test-utt2snr=ark:data/test/utt2snr {system.model} ark:enroll.ark ark:test.ark "
+        f"data/test/{trials} scores",
+        folder,
+    )
+    seconds = time.perf_counter() - start
+    shell(f"ivector-mplda-eval --json=results.json data/test/{trials} scores", folder)
+    (result,) = json.loads((folder / "results.json").read_bytes())["systems"]
+    return {
+        f"`{trials}`: EER %": f"{result['eer_percent']:.2f}",
+        f"`{trials}`: minDCF": f"{result['min_c_primary']:.3f}",
+        f"`{trials}`: seconds": f"{seconds:.2f}",
+    }
+
+
+def as_options(settings: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"--{option_name(name)}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+        for name, value in settings.items()
+    )
 
 
 def main() -> None:
@@ -70,23 +75,17 @@ def main() -> None:
     parser.add_argument("protocols", type=Path, nargs="+", help="each holds train, enroll and test")
     arguments = parser.parse_args()
 
-    systems = [system for listed in TABLES.values() for system in listed]
-    works = []
+    report = Report(arguments.output)
+    systems = {system.name: system for listed in TABLES.values() for system in listed}
     for data in arguments.protocols:
-        lists = {path.name: f"test/{path.name}" for path in sorted(data.glob("test/trials_*"))}
-        work = Comparison(data, lists, arguments.output / data.name, repeats=1, allow_no_snr=True)
-        for side in SIDES:
-            vectors = kaldiio.load_scp(str(data / side / "ivector.scp"))
-            kaldiio.save_ark(str(work.folder / f"{side}.ark"), vectors)
-        train_and_score(work, systems, f"--lda-dim={arguments.lda_dim}")
-        works.append(work)
-
-    header, rows = measure(works, list(dict.fromkeys(system.name for system in systems)))
-    sections = (
-        f"{title}\n\n{table(header, (rows[system.name] for system in listed))}\n"
-        for title, listed in TABLES.items()
-    )
-    (arguments.output / "tables.md").write_text("\n".join(sections), "utf-8")
+        train(data, folder := report.path(data.name), systems.values(), arguments.lda_dim)
+        for trials in sorted(data.glob("test/trials_*")):
+            cells = {name: measure(folder, trials.name, one) for name, one in systems.items()}
+            for title, listed in TABLES.items():
+                for system in listed:
+                    for column, cell in cells[system.name].items():
+                        report.put(title, system.name, column, cell)
+    report.write("tables.md")
 
 
 if __name__ == "__main__":

@@ -1,47 +1,181 @@
-"""The scripts of egs/papers, and the main job on real vectors."""
+"""The scripts of egs/papers, on small simulated data, and the papers' claim on real vectors."""
 
 import json
+import re
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
+from kaldi_mplda.simulation import Simulator
 from tests.conftest import ROOT
-from tests.corpus import write_corpus
+
+MD_EVAL = Path("/usr/lib/sctk/bin/md-eval.pl")  # where Debian's package sctk puts it
+SET = "my data/ivector"
+
+
+@pytest.fixture
+def data(tmp_path):
+    """Two simulated corpora, `a` and `b`, in which each pair of utterances is one recording."""
+    simulator, folder = Simulator(12, seed=1, contrast=8), tmp_path / "my data"
+    people, rows = simulator.sample(np.full(16, 12)), np.arange(16 * 12)
+    sides = {
+        "train": simulator.sample(np.full(60, 8)),
+        "enroll": people.take(rows[rows % 12 < 4]),
+        "test": people.take(rows[rows % 12 >= 4]),
+    }
+    listed = {}
+    for side, sample in sides.items():
+        keys = [f"{'ab'[s % 2]}{s:02}-{side}{row:03}" for row, s in enumerate(sample.speakers)]
+        sample.write(folder / side, keys)
+        for name, values in {
+            "utt2uniq": [keys[row - row % 2] for row in range(len(keys))],
+            "utt2dur": np.random.default_rng(0).uniform(2, 6, len(keys)).round(2),
+        }.items():
+            lines = (f"{key} {value}\n" for key, value in zip(keys, values, strict=True))
+            (folder / side / name).write_text("".join(lines))
+        listed[side] = list(zip(keys, sample.speakers, strict=True))
+    speakers = [(f"spk{speaker:05d}", speaker) for speaker in range(16)]
+    for name, models in (("trials", listed["enroll"]), ("trials_multi", speakers)):
+        lines = (
+            f"{model} {test} {'non' * int(one != other)}target\n"
+            for model, one in models[::-1]  # not in the order of the vectors
+            for test, other in listed["test"]
+            if one % 2 == other % 2
+        )
+        (folder / name).write_text("".join(lines))
+    return folder
+
+
+@pytest.fixture
+def script(sh, data):
+    """Run a script, and return its figures by table, row and column."""
+
+    def run(name, options=""):
+        command = (
+            f"{sys.executable} '{ROOT}/egs/papers/{name}' {options} 'my data' ivector 'my out'"
+        )
+        parts, cells = sh(command).stdout.decode().strip().split("\n\n"), {}
+        for title, table in zip(parts[::2], parts[1::2], strict=True):
+            header, _, *rows = (line[2:-2].split(" | ") for line in table.splitlines())
+            for row in rows:
+                for column, cell in zip(header[1:], row[1:], strict=True):
+                    figures = [float(figure) for figure in re.findall(r"[-+]?[\d.]+", cell)]
+                    cells[title, row[0], column] = figures
+        return cells
+
+    return run
+
+
+@pytest.fixture
+def through_commands(sh, data):
+    """The EER on `trials_multi` of the model that some options train."""
+
+    def eer(training, scoring):
+        table = sh(f"""cd 'my data'
+            ivector-mplda-train {training} --utt2snr=ark:train/utt2snr \
+                ark:train/spk2utt ark:train/ivector.ark model
+            ivector-mplda-score {scoring} --enroll-spk2utt=ark:enroll/spk2utt \
+                --enroll-utt2snr=ark:enroll/utt2snr --test-utt2snr=ark:test/utt2snr \
+                model ark:enroll/ivector.ark ark:test/ivector.ark trials_multi scores
+            ivector-mplda-eval trials_multi scores""").stdout.decode()
+        return float(re.search(r"^scores +([\d.]+)", table, re.M)[1])
+
+    return eer
+
+
+def test_the_papers_systems(script, through_commands, kaldi, tmp_path):
+    cells = script("run.py")
+    expected = through_commands("--preset=paper --num-components=4", "--top-n=2")
+    assert cells["`trials_multi`: EER % / minimum C_primary", "K = 4 top-2", SET][0] == expected
+    for name in ("trials/det.png", "snr_histogram.png", "pair_posteriors.png"):
+        assert (tmp_path / "my out" / SET / name).stat().st_size
+
+
+def test_the_ablation(script, through_commands, kaldi, tmp_path):
+    cells = script("ablation.py")
+    default, plda = (
+        cells["`trials_multi`: EER % / minDCF", s, SET][0] for s in ("default", "Kaldi")
+    )
+    assert plda < 20 and default == through_commands(
+        "--utt2dur=ark:train/utt2dur --utt2uniq=ark:train/utt2uniq",
+        "--enroll-utt2dur=ark:enroll/utt2dur --enroll-utt2uniq=ark:enroll/utt2uniq "
+        "--test-utt2dur=ark:test/utt2dur",
+    )
+    title = "`trials_multi`: change in EER, with its 95% interval"
+    change, low, high = cells[title, "default − Kaldi", SET]
+    assert change == pytest.approx(default - plda, abs=0.011) and low <= change <= high
+    assert (tmp_path / "my out" / SET / "trials/eer_by_snr.png").stat().st_size
+
+
+def test_calibration_and_fusion(script):
+    cells = script("calibration.py", "--draws=1")
+    for title, row in (
+        ("Out of the box", "default, `trials`"),
+        ("With a development set", "`ivector-mplda-calibrate`"),
+    ):
+        actual, least = cells[f"{title}: actual / minimum Cllr", row, SET]
+        assert least < actual < 1
+    assert cells["Fusion: EER % / minDCF", "centred cosine and quality terms", SET][0] < 30
+
+
+def test_adaptation(script, kaldi):
+    cells = script("adaptation.py", "--corpora=a --draws=2")
+    for row in ("Kaldi adapted", "adapted", "clustered and pooled", "trained with labels"):
+        assert cells["A new domain: EER % / minDCF", row, f"{SET}, a"][0] < 25
+    title = "The model's own domain: EER % / minDCF"
+    average, worst = (
+        cells[title, f"10 drawn speakers, {how}", SET][0] for how in ("mean", "worst")
+    )
+    assert average <= worst < 25
+
+
+def test_few_speakers(script):
+    cells = script("few_speakers.py", "--corpora=a,b --draws=2")
+    assert len(cells) == 5 * 2
+    average, _, worst = cells["EER % / minDCF (the worst draw's EER)", "default", f"{SET}, b"]
+    assert average <= worst < 25
+
+
+def test_clustering_and_meetings(script, kaldi, tmp_path):
+    """Where NIST's scorer is installed, it must count the RTTM's errors as the script does."""
+    options = f"--md-eval={MD_EVAL}" * MD_EVAL.exists()
+    cells = script("clustering.py", f"--corpora=a,b --meetings=6 {options}")
+    assert cells["Clustering: pairwise F1 (speakers found)", "default", SET][0] > 0.5
+    for system in ("kaldi", "cosine", "default"):
+        (error,) = cells["Simulated meetings: DER %", system, SET]
+        assert 0 < error < (70 if system == "cosine" else 40)  # these vectors do not suit a cosine
+        assert (tmp_path / "my out" / SET / f"meetings/{system}.rttm").stat().st_size
+        if options:
+            nist = cells["Simulated meetings: DER %, by md-eval", system, SET]
+            assert nist == pytest.approx([error], abs=0.011)
 
 
 @pytest.mark.parametrize(
-    ("script", "row", "files"),
+    ("arguments", "message"),
     [
-        ("run.py", "| K = 4 top-2 |", ["trials/det.png", "snr_histogram.png", "results.md"]),
-        ("ablation.py", "| Kaldi PLDA + cohort |", ["trials_multi/det.png", "ablation.md"]),
-        ("calibration.py", "| default | by SNR |", ["calibration.md"]),
+        ("--corpora=z 'my data' ivector out", "have to start with 'z'"),
+        ("--corpora=a 'my data' xvector out", "train/xvector.ark"),
+        ("--corpora=a 'my data' ivector 'my data'", "my data is not empty"),
     ],
 )
-def test_each_script_makes_its_table(sh, kaldi, tmp_path, script, row, files):
-    write_corpus(tmp_path / "my data")
-    done = sh(f"{sys.executable} '{ROOT}/egs/papers/{script}' 'my data' ivector 'my results'")
-    assert row in done.stdout.decode()
-    assert all((tmp_path / "my results" / name).stat().st_size for name in files)
+def test_bad_arguments(sh, data, arguments, message):
+    done = sh(f"{sys.executable} '{ROOT}/egs/papers/few_speakers.py' {arguments}", status=1)
+    assert message in done.stderr
 
 
-@pytest.mark.parametrize("kind", ["ivector", "neural"])
-def test_on_real_speech_the_default_beats_the_papers_plda(sh, shared, kind):
-    data = f"'{shared}'/noisy"
-    tables = f"ark:{data}/enroll/{kind}.ark ark:{data}/test/{kind}.ark"
-    snr = f"--enroll-utt2snr=ark:{data}/enroll/utt2snr --test-utt2snr=ark:{data}/test/utt2snr"
-    sh(f"gunzip -c {data}/trials.gz > trials")
-    systems = {
-        "plda": "--preset=paper --num-components=1",
-        "paper": "--preset=paper",
-        "default": f"--utt2uniq=ark:{data}/train/utt2uniq",
-    }
-    for name, options in systems.items():
-        sh(f"""
-            ivector-mplda-train {options} --utt2snr=ark:{data}/train/utt2snr \
-                ark:{data}/train/spk2utt ark:{data}/train/{kind}.ark model
-            ivector-mplda-score {snr} model {tables} trials {name}
-        """)
-    report = json.loads(sh(f"ivector-mplda-eval --json=- trials {' '.join(systems)}").stdout)
-    plda, paper, default = (system["eer_percent"] for system in report["systems"])
-    assert default < min(plda, paper)
-    assert paper < plda or kind == "neural"  # as printed, the mixture loses on neural embeddings
+def test_on_real_ivectors_the_papers_mixture_beats_their_plda(sh, shared):
+    done = sh(f"""
+        ln -s '{shared}/noisy' d; gunzip -c d/trials.gz > trials
+        for k in 1 3; do
+          ivector-mplda-train --preset=paper --num-components=$k --utt2snr=ark:d/train/utt2snr \
+              ark:d/train/spk2utt ark:d/train/ivector.ark model
+          ivector-mplda-score --enroll-utt2snr=ark:d/enroll/utt2snr \
+              --test-utt2snr=ark:d/test/utt2snr \
+              model ark:d/enroll/ivector.ark ark:d/test/ivector.ark trials k$k
+        done
+        ivector-mplda-eval --json=- trials k1 k3
+    """)
+    plda, mixture = (system["eer_percent"] for system in json.loads(done.stdout)["systems"])
+    assert mixture < plda

@@ -7,9 +7,30 @@ import kaldiio
 import numpy as np
 import pytest
 
+SHIFT = 30  # the new domain lies far from the old one, which only centring on it undoes
+# What Kaldi's own scripts would do, with the i-vector extractor of the finished run. The data
+# folder is the last argument, or for the extractor the last but one.
+STAND_INS = {
+    "utils/data/get_utt2dur.sh": 'wav-to-duration "scp:$1/wav.scp" "ark,t:$1/utt2dur"',
+    "utils/fix_data_dir.sh": 'LC_ALL=C sort -c -k2 "$1/utt2spk"',
+    "steps/make_mfcc.sh": '"$utils/make_features.sh" --nj 2 "${!#}" exp/features',
+    "sid/compute_vad_decision.sh": 'test -s "${!#}/feats.scp"',
+    "sid/nnet3/xvector/extract_xvectors.sh": """
+        "$utils/extract_ivectors.sh" --nj 2 "${@: -3}"
+        copy-vector "scp:${!#}/ivector.scp" ark,t:- |
+          awk -v by="$SHIFT" '{ for (i = 3; i < NF; i++) $i += by } 1' |
+          copy-vector ark:- "ark,scp:${!#}/xvector.ark,${!#}/xvector.scp"
+    """,
+}
+
 
 @pytest.fixture
 def run_section(sh, utils, monkeypatch, tmp_path):
+    for name, script in STAND_INS.items():
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"#!/bin/bash\nset -euo pipefail\n{script}\n")
+        path.chmod(0o755)
+
     def run(heading, setup):
         page = (utils.parent / "docs/kaldi-recipes.md").read_text()
         block = re.search(r"```bash\n(.*?)```", page.partition(f"## {heading}\n")[2], re.DOTALL)[1]
@@ -22,7 +43,7 @@ def run_section(sh, utils, monkeypatch, tmp_path):
 
 @pytest.fixture
 def lay_out(librispeech_run, tmp_path):
-    """Put a folder of the finished run where a Kaldi recipe has it, without its utt2snr."""
+    """Put a folder of the finished run where a Kaldi recipe has it, without SNRs or durations."""
     (tmp_path / "exp").mkdir()
     (tmp_path / "exp/pooled").symlink_to(librispeech_run.work / "exp/pooled")
 
@@ -30,6 +51,7 @@ def lay_out(librispeech_run, tmp_path):
         data, folder = tmp_path / "data" / name, tmp_path / vectors / f"{kind}s_{name}"
         shutil.copytree(librispeech_run.work / "data/pooled/protocols/read" / part, data)
         (data / "utt2snr").unlink()
+        (data / "utt2dur").unlink()
         folder.mkdir(parents=True)
         (data / "ivector.scp").rename(folder / f"{kind}.scp")
 
@@ -42,21 +64,27 @@ def eers(report):
     return {line.split()[0]: float(line.split()[1]) for line in table}
 
 
-def test_sre16(run_section, lay_out, librispeech_run, tmp_path, monkeypatch):
+def test_sre16(run_section, lay_out, librispeech_run, shared, tmp_path, monkeypatch):
     lay_out("train", "sre_combined")
-    lay_out("enroll", "sre16_major")
     lay_out("enroll", "sre16_eval_enroll")
     lay_out("test", "sre16_eval_test")
-    # The new domain lies far from the old one, which only centring on it undoes.
+    monkeypatch.setenv("SHIFT", str(SHIFT))
     monkeypatch.chdir(tmp_path)
     for path in tmp_path.glob("exp/xvectors_sre16_*/xvector.scp"):
-        moved = {key: vector + 30 for key, vector in kaldiio.load_scp(str(path)).items()}
+        moved = {key: vector + SHIFT for key, vector in kaldiio.load_scp(str(path)).items()}
         kaldiio.save_ark(f"{path}.ark", moved, scp=str(path))
-    results = eers(run_section("sre16", "sre16_trials=data/sre16_eval_test/trials_noisy"))
-    assert list(results) == ["exp/scores/out_of_domain", "exp/scores/adapted"]
-    assert max(results.values()) < 35
-    scores = [float(row[2]) for row in librispeech_run.rows(tmp_path / "exp/scores/out_of_domain")]
+    setup = f"""
+        mkdir data/sre16_major data/musan_noise; cp -r "$mplda/egs/sre12/conf" .
+        grep -v -e -snr data/sre16_eval_enroll/wav.scp > data/sre16_major/wav.scp
+        echo "rain cat '{shared}/audio/noise/rain.flac' |" > data/musan_noise/wav.scp
+        nnet_dir=exp/pooled/extractor sre16_trials=data/sre16_eval_test/trials_noisy
+    """
+    assert eers(run_section("sre16", setup))["exp/scores/adapted"] < 35
+    scores = [float(row[2]) for row in librispeech_run.rows(tmp_path / "exp/scores/adapted")]
     assert np.median(scores) < 0  # most trials are non-targets
+    log = (tmp_path / "exp/mplda/log/adapt.log").read_text()
+    n_vectors = 3 * len(librispeech_run.rows(tmp_path / "data/sre16_major/wav.scp"))
+    assert f"speakers among {n_vectors} vectors" in log and "Took " in log
     measured = librispeech_run.rows(tmp_path / "data/sre_combined/utt2snr")
     assert measured == librispeech_run.rows("data/pooled/protocols/read/train/utt2snr")
 

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from kaldi_mplda import MixturePlda
+
 
 def test_from_audio_to_table_and_plots(librispeech_run):
     rows = librispeech_run.rows("exp/RESULTS")[1:]
@@ -19,6 +21,19 @@ def test_from_audio_to_table_and_plots(librispeech_run):
         path = librispeech_run.work / "exp/results/pooled/noisy" / plot
         assert path.read_bytes().startswith(b"%PDF")
     assert len({str(scores) for scores in librispeech_run.scores().values()}) == 6
+
+
+def test_the_default_system_is_calibrated_and_knows_durations(librispeech_run):
+    work, folder = librispeech_run.work, "exp/backend/pooled/read/default"
+    assert "scores: calibrated" in MixturePlda.load(work / folder / "model").summary()
+    assert "--utt2dur" in (work / folder / "log/train.1.log").read_text()
+    assert "--test-utt2dur" in next(work.glob(f"{folder}/log/scores/*/score.sh")).read_text()
+    for part in ("train", "enroll", "test"):
+        durations, speakers = (
+            librispeech_run.table(f"data/pooled/protocols/read/{part}/{name}")
+            for name in ("utt2dur", "utt2spk")
+        )
+        assert durations.keys() == speakers.keys()
 
 
 def test_features_have_60_dimensions(librispeech_run, sh, monkeypatch):

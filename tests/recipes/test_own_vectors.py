@@ -25,6 +25,16 @@ def test_own_vectors_give_the_recipes_results(own, librispeech_run):
     assert own.rows("exp/RESULTS") == librispeech_run.rows("exp/RESULTS")
 
 
+def test_durations_are_used_only_if_every_folder_has_them(own):
+    (own.vectors / "test/utt2dur").rename(own.vectors / "aside")
+    own.run(*own.corpus, "--nj=1", "--systems=default", "--stop-stage=8")
+    log = own.work / "exp/backend/pooled/own/default/log/train.1.log"
+    assert "--utt2dur" not in log.read_text()
+    shutil.copy(own.vectors / "aside", own.vectors / "test/utt2dur")
+    own.run(*own.corpus, "--nj=1", "--systems=default", "--stop-stage=7")
+    assert "--utt2dur" in log.read_text()
+
+
 def test_genders_and_trials_between_utterances(own, shared):
     table = (shared / "audio/LibriSpeech/SPEAKERS.TXT").read_text().splitlines()[1:]
     genders = {line.split()[0]: line.split()[2] for line in table}

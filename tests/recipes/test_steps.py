@@ -41,6 +41,30 @@ def test_noisy_copies_make_a_data_folder(sh, data, tmp_path):
     sh("cat exp3/run1/wav.?.ark | cmp - exp1/run1/wav.1.ark")
 
 
+def test_copies_keep_the_durations_of_their_originals(sh, data, tmp_path):
+    line = '"$utils/add_noise.sh" --nj 1 --snr 6 --suffix -n data noise.scp new exp'
+    (data / "utt2dur").write_text("a 5.5\r\nb 4\r\nc 1\r\ngone 2\r\n")
+    sh(line)
+    assert (tmp_path / "new/utt2dur").read_text() == "a-n 5.5\nb-n 4\nc-n 1\n"
+    sh(f"rm data/utt2dur; {line}")
+    assert not (tmp_path / "new/utt2dur").exists()
+
+
+@pytest.mark.parametrize(
+    ("subtype", "amplitude", "rate"),
+    [("FLOAT", 3, 8000), ("FLOAT", 3, 16000), ("PCM_16", 1.4, 16000), ("FLOAT", 0.5, 8000)],
+)
+def test_decoding_does_not_clip(sh, tmp_path, subtype, amplitude, rate):
+    """The 16-bit file's samples miss the tone's peaks, and resampling finds them again."""
+    seconds = np.arange(rate) / rate
+    tone = amplitude * np.sin(4000 * np.pi * seconds + np.pi / 4) * np.sin(np.pi * seconds) ** 2
+    soundfile.write(tmp_path / "loud.wav", tone[:: rate // 8000], 8000, subtype)
+    sh(f"""mkdir data; echo a loud.wav > data/source.scp
+        "$utils/decode_audio.sh" --nj 1 --format wav --sample-rate {rate} data exp""")
+    decoded = soundfile.read((tmp_path / "data/wav.scp").read_text().split(None, 1)[1].strip())[0]
+    assert decoded == pytest.approx(tone / max(abs(tone).max(), 1), abs=1e-3)
+
+
 # Quotes as Kaldi's run.pl does, and like it does not set pipefail.
 KALDI_RUNNER = r"""#!/bin/bash
 [ "$1 $2" = "--mem 2G" ] || exit 1

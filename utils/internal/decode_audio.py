@@ -4,7 +4,7 @@ from collections import defaultdict
 from types import SimpleNamespace
 
 from kaldi_mplda.audio.resample import resample
-from kaldi_mplda.audio.samples import as_samples, check_rate, pick_channel, to_int16
+from kaldi_mplda.audio.samples import as_samples, check_rate, peak, pick_channel, to_int16
 from kaldi_mplda.audio.spans import MAX_OVERSHOOT
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError, examples, quoted
@@ -45,7 +45,9 @@ def decode_audio(options: SimpleNamespace, sources: str, target: str, utt2dur: s
             if not len(part):
                 raise InputError(f"there are no samples in {quoted(key)}")
             samples = as_samples(pick_channel(part, channel_of(segment, audio)))
-            wave = encode_wave(to_int16(resample(samples, rate, new_rate)), new_rate)
+            samples = resample(samples, rate, new_rate)
+            # Float files pass full scale, and so does loud audio once it is resampled.
+            wave = encode_wave(to_int16(samples / max(peak(samples), 1)), new_rate)
             decoded[key] = wave, len(part) / rate
         return decoded
 

@@ -34,6 +34,7 @@ class Folder:
     vectors: VectorTable
     utt2spk: Mapping[str, str]
     utt2snr: Mapping[str, float]
+    utt2dur: Mapping[str, float]
     utt2uniq: Mapping[str, str]
     spk2gender: Mapping[str, str]
 
@@ -62,7 +63,8 @@ class Folder:
                 raise InputError(f"{path / 'spk2gender'}: {quoted(speaker)} is not m or f")
             genders[speaker] = GENDERS[word.lower()]
         snr = read_floats(f"ark:{path / 'utt2snr'}")
-        return cls(path, vectors, utt2spk, snr, optional("utt2uniq"), genders)
+        durations = read_floats(f"ark:{path / 'utt2dur'}") if (path / "utt2dur").exists() else {}
+        return cls(path, vectors, utt2spk, snr, durations, optional("utt2uniq"), genders)
 
     def speakers_of(self, gender: str) -> set[str]:
         speakers = set(self.utt2spk.values())
@@ -83,7 +85,8 @@ class Folder:
 
     def write(self, target: Path, keys: Collection[str]) -> None:
         write_folder(target, {key: self.utt2spk[key] for key in keys}, self.utt2uniq)
-        write_table(target / "utt2snr", {k: self.utt2snr[k] for k in keys if k in self.utt2snr})
+        for name, values in {"utt2snr": self.utt2snr, "utt2dur": self.utt2dur}.items():
+            write_table(target / name, {key: values[key] for key in keys if key in values})
         with open_table(f"ark,scp:{target}/ivector.ark,{target}/ivector.scp") as table:
             for key in sorted(keys):
                 table.write_array(key, self.vectors.values[self.vectors.rows[key]])

@@ -129,15 +129,19 @@ check_programs() {
 run_python() { PYTHONPATH=$utils/internal${PYTHONPATH:+:$PYTHONPATH} python3 -B "$@"; }
 
 # make_noisy_copies GENDER: run add_noise.sh for each noise set and SNR that stage 0 asked for,
-# and list the originals and the copies together in data/GENDER/all.
+# and list the originals and the copies together in data/GENDER/all. The protocols get their
+# durations, which decoding has measured.
 make_noisy_copies() {
   local data=data/$1 name snr suffix
+  write_file "$data/clean/utt2dur" sort /dev/null "exp/$1"/audio/run1/utt2dur.*
   while read -r -u 3 name snr suffix; do
     "$utils/add_noise.sh" --nj "$nj" --cmd "$cmd" --snr "$snr" --suffix "$suffix" \
       --utt-list "$data/mix/$name$suffix" "$data/clean" "data/noise/$name.scp" \
       "$data/noisy/$name$suffix" "exp/$1/noisy/$name$suffix"
   done 3<"$data/mixes"
   write_file "$data/all/wav.scp" sort "$data/clean/wav.scp" "$data"/noisy/*/wav.scp
+  write_file "$data/all/utt2dur" sort "$data/clean/utt2dur" "$data"/noisy/*/utt2dur
+  share_out "$1" "$data/all/utt2dur"
 }
 
 # share_out GENDER TABLE...: give each protocol's train, enroll and test their lines of the tables.

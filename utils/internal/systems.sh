@@ -12,6 +12,8 @@ gender_of() { basename "${1%/protocols/*}"; }
 
 back_ends_of() { echo "exp/backend/$(gender_of "$1")/${1##*/}"; }
 
+has_durations() { [[ -s $1/train/utt2dur && -s $1/enroll/utt2dur && -s $1/test/utt2dur ]]; }
+
 # train_systems DATA
 train_systems() {
   local train=$1/train model dir options
@@ -32,7 +34,10 @@ train_systems() {
         options+=(${snr_thresholds:+"--snr-thresholds=$snr_thresholds"})
         ;;
       soft) options+=(--num-components="$num_components") ;;
-      default) options=(--utt2uniq="ark:$train/utt2uniq") ;;
+      default)
+        options=(--utt2uniq="ark:$train/utt2uniq")
+        ! has_durations "$1" || options+=(--utt2dur="ark:$train/utt2dur")
+        ;;
     esac
     run_jobs 1 "$dir/log/train" \
       ivector-mplda-train "${options[@]}" --missing-snr=prior --utt2snr="ark:$train/utt2snr" \
@@ -60,7 +65,11 @@ score_systems() {
       scorer=(ivector-mplda-score --missing-snr=prior --enroll-spk2utt="ark:$enroll/spk2utt"
         --enroll-utt2snr="ark:$enroll/utt2snr" --test-utt2snr="ark:$test/utt2snr")
       [[ $system != fast ]] || scorer+=(--top-n=1)
-      [[ $system != default ]] || scorer+=(--enroll-utt2uniq="ark:$enroll/utt2uniq")
+      if [[ $system == default ]]; then
+        scorer+=(--enroll-utt2uniq="ark:$enroll/utt2uniq")
+        ! has_durations "$1" ||
+          scorer+=(--enroll-utt2dur="ark:$enroll/utt2dur" --test-utt2dur="ark:$test/utt2dur")
+      fi
       scorer+=("$dir/model" "scp:$enroll/ivector.scp" "scp:$test/ivector.scp")
     fi
     "$utils/score_trials.sh" --nj "$nj" --cmd "$cmd" "$root/trials" "$root/$system/scores" "${scorer[@]}"
