@@ -1,9 +1,13 @@
 """Names for array types, and ways to cut up and sample rows."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+
+from kaldi_mplda.parallel import parallel_map
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -15,6 +19,11 @@ _MOST_BYTES_READ = 1 << 28
 def blocks(count: int, size: int) -> list[slice]:
     """Cut `count` rows into consecutive slices of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def map_rows(function: Callable[[Floats], Floats], values: Floats) -> Floats:
+    """`function(values)` for a function that treats each row alone, a block at a time."""
+    return np.concatenate(parallel_map(lambda b: function(values[b]), blocks(len(values), 512)))
 
 
 def group_rows(labels: Ints) -> list[tuple[int, Ints]]:
@@ -60,7 +69,7 @@ def shuffle_keys(vectors: Floats) -> Floats:
     so a text archive gives the same sample as a binary one.
     """
     direction = np.sin(np.arange(1, vectors.shape[1] + 1) ** 2.0)
-    heights = np.concatenate([vectors[rows] @ direction for rows in blocks(len(vectors), 4096)])
+    heights = map_rows(lambda some: some @ direction, vectors)
     return (heights - heights.mean()) * 4 / (heights.std() or 1) % 1
 
 
@@ -69,8 +78,40 @@ def is_every_row(rows: Ints, count: int) -> bool:
     return len(rows) == count and bool((rows == np.arange(count)).all())
 
 
+@dataclass(frozen=True, eq=False)
+class RowView:
+    """Stands for `values[rows]` without copying it. Indexing it by rows gives an array."""
+
+    values: Floats
+    rows: Ints
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.values.shape[1]
+
+    @property
+    def dtype(self) -> "np.dtype[Any]":
+        return self.values.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.shape[1] * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, rows: Ints | slice) -> Floats:
+        return self.values[self.rows[rows]]
+
+    def subset(self, rows: Ints | slice) -> "RowView":
+        return RowView(self.values, self.rows[rows])
+
+
 def take_rows(values: Any, rows: Ints | slice) -> Any:
-    """`values[rows]`, except that many rows of vectors that are on disk stay there."""
+    """`values[rows]`, except that many rows of a `RowView`, or on disk, stay where they are."""
     if hasattr(values, "subset") and (some := values.subset(rows)).nbytes > _MOST_BYTES_READ:
         return some
     return values[rows]

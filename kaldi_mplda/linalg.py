@@ -3,9 +3,12 @@
 SciPy has some of them, but importing `scipy.linalg` takes as long as scoring a million trials.
 """
 
+from functools import reduce
+
 import numpy as np
 
-from kaldi_mplda.arrays import Floats
+from kaldi_mplda.arrays import Floats, blocks
+from kaldi_mplda.parallel import parallel_imap
 
 # Variances below this share of the mean variance are rounding error, or as good as that.
 VARIANCE_FLOOR = 1e-6
@@ -18,6 +21,20 @@ def symmetric(matrix: Floats) -> Floats:
 def gram(factors: Floats) -> Floats:
     """F Fᵀ, for one matrix or a stack."""
     return factors @ np.swapaxes(factors, -1, -2)
+
+
+def weighted_scatter(x: Floats, weights: Floats) -> Floats:
+    """Σ_i weights[i] x_i x_iᵀ in double precision, from products in the precision of x."""
+
+    def part(rows: slice) -> Floats:
+        own, total = weights[rows].astype(x.dtype), np.zeros((x.shape[1],) * 2)
+        for sign in (1, -1):  # a product with its own transpose takes half the time
+            if len(chosen := np.flatnonzero(sign * own > 0)):
+                scaled = x[rows][chosen] * np.sqrt(sign * own[chosen, None])
+                total += sign * (scaled.T @ scaled)
+        return total
+
+    return reduce(np.add, parallel_imap(part, blocks(len(x), 4096)))
 
 
 def spectrum(matrix: Floats) -> tuple[Floats, Floats]:
@@ -39,9 +56,23 @@ def square_root(matrix: Floats) -> Floats:
 
 def diagonalise(unit: Floats, other: Floats) -> tuple[Floats, Floats]:
     """Return λ, largest first, and U, with Uᵀ unit U = I and Uᵀ other U = diag(λ)."""
-    whiten = np.linalg.inv(np.linalg.cholesky(unit))
+    whiten = inverse_root(unit)
     values, vectors = spectrum(whiten @ other @ whiten.T)
     return values, whiten.T @ vectors
+
+
+def inverse_root(covariance: Floats) -> Floats:
+    """The lower triangular W with W covariance Wᵀ = I."""
+    return _triangular_inverse(np.linalg.cholesky(covariance))
+
+
+def _triangular_inverse(lower: Floats) -> Floats:
+    """By halves, which takes a quarter of the work of `np.linalg.inv`."""
+    if (half := len(lower) // 2) < 32:
+        return np.linalg.inv(lower)
+    top, bottom = _triangular_inverse(lower[:half, :half]), _triangular_inverse(lower[half:, half:])
+    corner = -bottom @ lower[half:, :half] @ top
+    return np.block([[top, np.zeros_like(corner.T)], [corner, bottom]])
 
 
 def floored(covariance: Floats, floor: float) -> Floats:
@@ -56,8 +87,9 @@ def floored(covariance: Floats, floor: float) -> Floats:
 
 def toward_isotropy(covariance: Floats, share: float) -> Floats:
     """Blend a covariance with the multiple of I that has the same trace."""
-    size = len(covariance)
-    return (1 - share) * covariance + share * np.trace(covariance) / size * np.eye(size)
+    blend = (1 - share) * covariance
+    blend[np.diag_indices_from(blend)] += share * np.trace(covariance) / len(blend)
+    return blend
 
 
 def row_dots(left: Floats, right: Floats) -> Floats:

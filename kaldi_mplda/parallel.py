@@ -6,6 +6,7 @@ several jobs share, and they cannot help with the element-wise half of our work.
 """
 
 import ctypes
+import functools
 import math
 import os
 import sys
@@ -18,7 +19,7 @@ from contextvars import ContextVar
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -42,6 +43,19 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from an
         after_in_parent=_blas_lock.release,
         after_in_child=_blas_lock.release,
     )
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """As from Python 3.12. Before that, all instances of a class wait for one lock."""
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def thread_count() -> int:
@@ -90,6 +104,7 @@ def keep_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
         mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD
+        mallopt(-8, 1)  # M_ARENA_MAX, so that one thread can use what another has freed
 
 
 @cache

@@ -20,7 +20,8 @@ from scipy.optimize import linear_sum_assignment
 
 from kaldi_mplda import InputError
 from kaldi_mplda.arrays import Floats, Ints, group_rows
-from kaldi_mplda.kaldi.rttm import rttm_lines
+from kaldi_mplda.kaldi.rttm import rttm_text
+from kaldi_mplda.kaldi.segments import Segment
 from kaldi_mplda.kaldi.tables import read_tokens
 
 N_MEETINGS, SPEAKERS, TURNS = 200, (2, 7), (2, 12)
@@ -65,10 +66,10 @@ class Meetings:
         write_rows(folder / "utt2snr", zip(keys, np.asarray(self.side.utterances.snr), strict=True))
 
     def write_rttm(self, path: Path, labels: Words) -> None:
-        numbers = np.unique(labels, return_inverse=True)[1]
-        turns = list(zip(self.starts.round(3), self.ends.round(3), numbers, strict=True))
-        lines = (rttm_lines(name, (turns[r] for r in rows)) for name, rows in self.rows.items())
-        path.write_text("".join(map("".join, lines)), "utf-8")
+        times = zip(self.names, self.starts.round(3), self.ends.round(3), strict=True)
+        keys = self.side.keys
+        segments = {key: Segment(*own, None) for key, own in zip(keys, times, strict=True)}
+        path.write_text(rttm_text(segments, dict(zip(keys, labels, strict=True)), 0), "utf-8")
 
     def read_labels(self, path: Path) -> Words:
         labels = read_tokens(f"ark:{path}")

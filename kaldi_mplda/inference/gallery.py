@@ -9,7 +9,6 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ import numpy as np
 from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.inference.scorer import Enrolled, Scorer
+from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _GROWTH = 4

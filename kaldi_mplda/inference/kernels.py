@@ -4,7 +4,7 @@ score = log Σ_terms exp(enrolment features · test features + biases)
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from kaldi_mplda.inference import preparation
 from kaldi_mplda.inference.preparation import ALL, IMPOSSIBLE, Features, Prepared, Preparer
 from kaldi_mplda.inference.speaker_models import Group, OneVector, enrollment_groups
 from kaldi_mplda.linalg import log_sum_exp, row_dots
-from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.parallel import cached_property, parallel_map
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _TEST_COLUMNS = 512

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from kaldi_mplda.inference.kernels import RawScorer
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.local_steps import Crowding
 from kaldi_mplda.model.quality import TOP_SHARES
-from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.parallel import cached_property, parallel_map
 from kaldi_mplda.settings import ScoringSettings
 from kaldi_mplda.utterances import Speakers, Utterances, label_numbers
 

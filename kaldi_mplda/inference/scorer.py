@@ -1,7 +1,6 @@
 """From a model and raw vectors to final scores: mixture, then cohort, then calibration."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from kaldi_mplda.inference.paper_scorers import HardDecisionScorer, combining_sc
 from kaldi_mplda.inference.preparation import Preparer
 from kaldi_mplda.inference.routing import compact, score_listed
 from kaldi_mplda.model.backend import Backend, checked_thresholds, digest
+from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.scores.calibration import Quality, fit_calibration
 from kaldi_mplda.scores.regression import PreparedCalibration, floored
 from kaldi_mplda.settings import ScoringSettings

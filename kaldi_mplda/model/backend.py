@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.model.quality import QualityModel, StoredCalibration
+from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.utterances import Utterances
 

@@ -12,7 +12,7 @@ This is Eq. 13 of 2015 with both sides centred first; as printed, that equation 
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ import numpy as np
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.linalg import diagonalise, gram, spectrum
 from kaldi_mplda.model.posterior import FactorPosterior, precisions
-from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.parallel import cached_property, parallel_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +99,10 @@ class Bases:
         gain = np.tensordot(blend, self.gains, axes=1)
         if component is None:
             return *spectrum(gain), np.empty(0)
+        if blend[component] == 1:  # B is B_t
+            own, vectors, _ = self.frame(blend, None)
+            axes: Floats = vectors / np.sqrt(1 + own)
+            return own / (1 + own), axes, self.projections[component] @ axes
         values, axes = diagonalise(np.eye(len(gain)) + self.gains[component], gain)
         return values, axes, self.projections[component] @ axes
 

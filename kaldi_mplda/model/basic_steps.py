@@ -1,7 +1,6 @@
 """The usual preprocessing: centring, a power, whitening, length normalisation and LDA."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +17,7 @@ from kaldi_mplda.linalg import (
     toward_isotropy,
 )
 from kaldi_mplda.model.step import Step, stored
+from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.settings import TrainingSettings
 
 if TYPE_CHECKING:

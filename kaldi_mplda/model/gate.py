@@ -1,13 +1,13 @@
 """The Gaussian mixture on SNR that weighs the components (2015, Eq. 2)."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.linalg import log_normalised, log_sum_exp
 from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
+from kaldi_mplda.parallel import cached_property
 
 MIN_STD_DB = 0.5
 _TAIL_DB = 200.0

@@ -4,6 +4,7 @@ None of them may store anything that stands for one training speaker: people sha
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +14,7 @@ from kaldi_mplda.arrays import (
     Ints,
     group_means,
     group_rows,
-    run_starts,
+    map_rows,
     shuffle_keys,
     thinned,
 )
@@ -24,8 +25,8 @@ from kaldi_mplda.linalg import (
     log_normalised,
     row_dots,
     scaled_to_length,
-    square_root,
     toward_isotropy,
+    weighted_scatter,
 )
 from kaldi_mplda.model.step import Step, stored
 from kaldi_mplda.settings import TrainingSettings
@@ -84,7 +85,7 @@ class LocalCentring(Step):
         labels = cluster_speakers(means, _CLUSTERS)
         centres = group_means(means, labels)
         # Sharpness: one unit of the softmax is the spread of dot products between strangers.
-        spread = float(np.linalg.norm((y.T * weights.astype(y.dtype)) @ y / len(means)))
+        spread = float(np.linalg.norm(weighted_scatter(y, weights) / len(means)))
         keys = scaled_to_length(centres) / spread
         return cls(keys, np.log(np.bincount(labels)), settings.local_centring * centres)
 
@@ -128,29 +129,29 @@ class LocalWhitening(Step):
         if not (strength := settings.local_whitening):
             return None
         (y, speakers), plda = data.sample(1000, 20), data.estimate(settings, True)
-        psi, basis = diagonalise(
-            toward_isotropy(plda.residuals[0], 0.05), toward_isotropy(gram(plda.loadings[0]), 0.1)
-        )
-        u, sizes = y @ basis.astype(y.dtype), np.bincount(speakers)
+        residual = toward_isotropy(plda.residuals[0], 0.05)
+        psi, basis = diagonalise(residual, toward_isotropy(gram(plda.loadings[0]), 0.1))
+        u, sizes = map_rows(partial(np.dot, b=basis.astype(y.dtype)), y), np.bincount(speakers)
         shares, means = np.sqrt(sizes) / np.sqrt(sizes).sum(), group_means(u, speakers)
-        r, centre = u - means.astype(u.dtype)[speakers], shares @ means
+        r, centre = np.subtract(u, means.astype(u.dtype)[speakers], out=u), shares @ means
         z = means - centre
         spreads = np.sqrt(shares @ z[:, :_DIRECTIONS] ** 2) + 1e-30
         kinds = shares[:, None] * z[:, :_DIRECTIONS] / spreads  # weighted; mean 0, variance 1
         z[:, :_DIRECTIONS] = 0
 
         def within(weights: Floats) -> Floats:
-            return ((r.T * (weights / sizes).astype(r.dtype)[speakers]) @ r).astype(float)
+            return weighted_scatter(r, (weights / sizes)[speakers])
 
         # How far each speaker's own covariance lies from the mean one gives the slopes' error.
         average, parts = within(shares), (r[rows] for _, rows in group_rows(speakers))
         own = np.array([(gram(p if len(p) < len(psi) else p.T) ** 2).sum() for p in parts])
-        shared = np.add.reduceat(row_dots(r @ average.astype(r.dtype), r), run_starts(sizes))
+        metric = average.astype(r.dtype)
+        shared = np.bincount(speakers, map_rows(lambda x: row_dots(x @ metric, x), r))
         distances = own / sizes**2 - 2 * shared / sizes + (average**2).sum()
 
         d = 1 / (1 + 2 * psi)
         gains = np.outer(d, d) / (np.add.outer(psi * d, psi * d) + 1e-30)
-        back, kept, slopes = np.linalg.inv(basis), [], []
+        back, kept, slopes = basis.T @ residual, [], []
         for j, kind in enumerate(kinds.T):
             slope = within(kind)
             trust = min(3 * (1 - kind**2 @ distances / ((slope**2).sum() + 1e-300)), 1)
@@ -195,7 +196,8 @@ class Crowding(Step):
         if not settings.crowding:
             return None
         (y, speakers), plda = data.sample(1000, 20), data.mixture(settings, True)
-        psi, axes = diagonalise(plda.residuals[0], gram(plda.loadings[0]))
+        psi = plda.bases.psi[0]
+        axes = plda.bases.axes[0] * np.sqrt(1 + psi)  # in which the residual is I
         cross = psi / (1 + 2 * psi)  # llr(u, v) = Σ cross u v - Σ square (u² + v²) + constant
         square, centre = cross * psi / (2 + 2 * psi), plda.means[0] @ axes
         people = _imaginary_speakers(group_means(y, speakers)) @ axes - centre
@@ -238,8 +240,8 @@ def _imaginary_speakers(means: Floats) -> Floats:
     """Draw from a mixture fitted to speakers' means: a Gaussian a cluster, with one covariance."""
     labels, rng = cluster_speakers(means, _CLUSTERS), np.random.default_rng(0)
     centres = group_means(means, labels)[labels]
-    spread = square_root(gram((means - centres).T) / len(means))
+    # The symmetric root depends on the covariance alone. Another factor would show the speakers.
+    _, sizes, axes = np.linalg.svd((means - centres) / np.sqrt(len(means)), full_matrices=False)
     drawn = np.sort(labels)[np.arange(_LANDMARKS) * len(labels) // _LANDMARKS]
-    return (
-        group_means(means, labels)[drawn] + rng.standard_normal((_LANDMARKS, len(spread))) @ spread
-    )
+    offsets = rng.standard_normal((_LANDMARKS, means.shape[1])) @ axes.T * sizes @ axes
+    return group_means(means, labels)[drawn] + offsets

@@ -1,7 +1,6 @@
 """The parameters of the mixture of PLDA."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from kaldi_mplda.arrays import Floats, Ints, group_rows
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.linalg import gram, symmetric
 from kaldi_mplda.model.bases import Bases
+from kaldi_mplda.parallel import cached_property
 
 
 @dataclass(frozen=True, eq=False)

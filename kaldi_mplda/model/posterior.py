@@ -4,11 +4,13 @@ Speaker i has precision L_i = I + Σ_k n_ik B_k and mean L_i⁻¹ b_i. Inverting
 most of the cost of training, so means come from conjugate gradients and covariances from groups.
 """
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
+from kaldi_mplda.arrays import Floats, Ints, blocks, group_means, group_sums
 from kaldi_mplda.linalg import row_dots, spectrum
 from kaldi_mplda.parallel import parallel_imap
 
@@ -62,23 +64,28 @@ class FactorPosterior:
         size = len(self.basis)
         if len(self.gains) == 1:
             return (weights.T @ (1 / (1 + counts @ self._diagonals)))[:, :, None] * np.eye(size)
+        return self._weighted_sums(np.linalg.inv, counts, weights)
+
+    def log_determinant_sum(self, counts: Floats) -> float:
+        """Σ_i log|L_i|."""
+        if len(self.gains) == 1:
+            return float(np.log1p(counts @ self._diagonals).sum())
+        weights = np.ones((len(counts), 1))
+        return float(self._weighted_sums(lambda L: np.linalg.slogdet(L)[1], counts, weights)[0])
+
+    def _weighted_sums(
+        self, function: Callable[[Floats], Floats], counts: Floats, weights: Floats
+    ) -> Floats:
+        """Σ_i weights[i, c] function(L_i). In a large problem, similar speakers share an L."""
+        size = len(self.basis)
         if not is_small(len(counts), size):
-            groups = [
-                rows
-                for _, rows in group_rows(
-                    _similar_counts(counts, int(np.clip(_GROUP_WORK / size**3, 4, _GROUPS)))
-                )
-            ]
-            weights = np.array([weights[rows].sum(axis=0) for rows in groups])
-            counts = np.array([counts[rows].mean(axis=0) for rows in groups])
+            labels = _similar_counts(counts, int(np.clip(_GROUP_WORK / size**3, 4, _GROUPS)))
+            counts, weights = group_means(counts, labels), group_sums(weights, labels)
 
         def part(rows: slice) -> Floats:
-            inverses = np.linalg.inv(precisions(counts[rows], self.gains))
-            return np.tensordot(weights[rows].T, inverses, axes=1)
+            return np.tensordot(weights[rows].T, function(precisions(counts[rows], self.gains)), 1)
 
-        return np.sum(
-            list(parallel_imap(part, blocks(len(counts), 1 + 300_000 // size**2))), axis=0
-        )
+        return reduce(np.add, parallel_imap(part, blocks(len(counts), 1 + 300_000 // size**2)))
 
 
 def is_small(n_speakers: int, n_factors: int) -> bool:

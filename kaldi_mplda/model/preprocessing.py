@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import takewhile
 from typing import TypeVar
 
@@ -18,6 +17,7 @@ from kaldi_mplda.model.basic_steps import (
 )
 from kaldi_mplda.model.local_steps import Crowding, LocalCentring, LocalWhitening
 from kaldi_mplda.model.step import Step
+from kaldi_mplda.parallel import cached_property
 
 # Every kind of step, in the order in which training fits them and vectors pass through them.
 STEPS: tuple[type[Step], ...] = (

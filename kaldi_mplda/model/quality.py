@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, blocks
+from kaldi_mplda.arrays import Floats, map_rows
 from kaldi_mplda.linalg import row_dots
 from kaldi_mplda.model.step import stored
 from kaldi_mplda.utterances import Utterances, noise_share
@@ -47,9 +47,12 @@ class QualityModel:
 
     def measure(self, utterances: Utterances, centre: Floats) -> Floats:
         """(n, 4). `centre` is the mean of the raw vectors."""
-        parts = (utterances.vectors[rows] for rows in blocks(len(utterances), 2048))
-        measures = np.vstack([directions(part, centre) @ self.weights[:, :-1].T for part in parts])
-        measures += self.weights[:, -1]
+
+        def regress(vectors: Floats) -> Floats:
+            centred = vectors - centre
+            return centred @ self.weights[:, :-1].T / _lengths(centred) + self.weights[:, -1]
+
+        measures = map_rows(regress, utterances.vectors)
         known = (table_measures(utterances) - self.tables[0]) * self.tables[1]
         surprises = np.nan_to_num(known.clip(*self.limits[:, :2]) - measures[:, :2])
         measures[:, :2] += surprises
@@ -68,8 +71,11 @@ def directions(vectors: Floats, centre: Floats) -> Floats:
     which the back end is usually trained on too, other lengths than it gives new speech.
     """
     centred = vectors - centre
-    centred /= np.sqrt(row_dots(centred, centred))[:, None] + 1e-300
-    return centred
+    return np.divide(centred, _lengths(centred), out=centred)
+
+
+def _lengths(x: Floats) -> Floats:
+    return np.sqrt(row_dots(x, x))[:, None] + 1e-300
 
 
 def table_measures(utterances: Utterances) -> Floats:

@@ -1,12 +1,12 @@
 """What a preprocessing step is."""
 
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
+from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.settings import TrainingSettings
 
 if TYPE_CHECKING:

@@ -21,8 +21,7 @@ from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.quality import N_FEATURES, TOP_SHARES, StoredCalibration, features
 from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.scores.regression import Fit, PreparedCalibration, regress, thin_trials
-from kaldi_mplda.settings import TrainingSettings
-from kaldi_mplda.training.held_out import Fold, HeldOut
+from kaldi_mplda.training.held_out import HeldOut
 from kaldi_mplda.utterances import Speakers
 
 log = logging.getLogger(__name__)
@@ -47,10 +46,6 @@ class _Trials:
     enroll: Floats
     counts: Floats
     test: Floats
-
-
-def calibrate_on_folds(folds: list[Fold], settings: TrainingSettings) -> StoredCalibration:
-    return fit_stored_calibration(parallel_map(lambda fold: (fold.fit(settings), fold.held), folds))
 
 
 def fit_stored_calibration(folds: list[tuple[Backend, HeldOut]]) -> StoredCalibration:

@@ -1,11 +1,11 @@
 """Utterances with speaker labels, and samples of them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, sample_rows, shuffle_keys
+from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.utterances import Utterances, recordings, votes
 
 SAMPLE_SPEAKERS, _SAMPLE_VECTORS = 1500, 18_000

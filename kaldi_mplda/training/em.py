@@ -10,9 +10,18 @@ n, F and S are the `counts`, `sums` and `scatters` of `Statistics`, and N_k = Σ
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, blocks
-from kaldi_mplda.linalg import VARIANCE_FLOOR, diagonalise, floored, symmetric, toward_isotropy
+from kaldi_mplda.linalg import (
+    VARIANCE_FLOOR,
+    diagonalise,
+    floored,
+    gram,
+    inverse_root,
+    spectrum,
+    symmetric,
+    toward_isotropy,
+)
 from kaldi_mplda.model.mixture import Mixture
-from kaldi_mplda.model.posterior import FactorPosterior, is_small, precisions
+from kaldi_mplda.model.posterior import FactorPosterior, is_small
 from kaldi_mplda.parallel import parallel_imap, parallel_map
 from kaldi_mplda.training.statistics import Statistics
 
@@ -24,8 +33,12 @@ def initial_mixture(stats: Statistics, n_factors: int) -> Mixture:
     """Every component starts from the same pooled PLDA, so that all agree on what z means."""
     within, between = stats.covariances
     within = _usable(within, stats)
-    ratios, axes = diagonalise(within, between)
-    loading = within @ axes[:, :n_factors] * np.sqrt(ratios[:n_factors])
+    if n_factors <= len(stats.counts) < len(within):  # the same, from the smaller side
+        offsets = stats.speaker_offsets
+        loading = offsets.T @ spectrum(gram(offsets @ inverse_root(within).T))[1][:, :n_factors]
+    else:
+        ratios, axes = diagonalise(within, between)
+        loading = within @ axes[:, :n_factors] * np.sqrt(ratios[:n_factors])
     # What the factors leave out of the between-speaker covariance belongs to the residual.
     residual = symmetric(within + between - loading @ loading.T)
     size = len(stats.means)
@@ -51,12 +64,10 @@ def em_step(
 def objective(stats: Statistics, mixture: Mixture) -> float:
     """The γ-weighted log-likelihood with z integrated out, which plain EM never lowers."""
     projections, gains = _projections(mixture)
-    linear = (stats.sums @ projections).sum(axis=0)
-    total = 0.0
-    for rows in blocks(len(linear), 16):
-        roots = np.linalg.cholesky(precisions(stats.counts[rows], gains))
-        total += (np.linalg.solve(roots, linear[rows, :, None]) ** 2).sum()
-        total -= 2 * np.log(np.diagonal(roots, axis1=1, axis2=2)).sum()
+    posterior = FactorPosterior(gains, stats.counts)
+    linear = (stats.sums @ (projections @ posterior.basis)).sum(axis=0)
+    total = (linear * posterior.means(stats.counts, linear)).sum()
+    total -= posterior.log_determinant_sum(stats.counts)
     total -= stats.counts.sum(axis=0) @ np.linalg.slogdet(2 * np.pi * mixture.residuals)[1]
     total -= (np.linalg.inv(mixture.residuals) * stats.scatters).sum()
     return float(total / 2)

@@ -41,7 +41,7 @@ def fit_backend(data: TrainingSet, settings: TrainingSettings) -> Backend:
     else:
         mixture = data.mixture(settings, single)
     alignment = "snr" if single else settings.alignment or "snr"
-    ranges = training_ranges(steps, data.corpus.utterances)
+    ranges = training_ranges(steps, data.corpus.utterances) if data.final else np.zeros((2, 2))
     if single or alignment == "posteriors":  # SNRs that were given for the calibration alone
         ranges[0] = 0
     return Backend(

@@ -1,14 +1,25 @@
 """Hold training speakers out, and judge settings on them."""
 
-from functools import cached_property
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from kaldi_mplda.arrays import Bools, Floats, Ints, group_means, group_rows
+from kaldi_mplda.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    RowView,
+    group_means,
+    group_rows,
+    sample_rows,
+    thinned,
+)
 from kaldi_mplda.inference.preparation import Preparer
 from kaldi_mplda.inference.scorer import raw_scorer
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.local_steps import cluster_speakers
+from kaldi_mplda.parallel import cached_property, parallel_map
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.fitting import fit_backend
@@ -16,9 +27,12 @@ from kaldi_mplda.training.training_set import TrainingSet
 from kaldi_mplda.utterances import Speakers
 
 MIN_SPEAKERS = 8
+_NARROWEST = 256
 _FOLD_SPEAKERS = 125
-_FOUR_FOLD_DIMENSION = 400  # past this a fold costs so much that two have to do
+_COSTLY_DIMENSION = 400
 _TEST_UTTERANCES = 12
+# From this many speakers on, a few can be spared to calibrate the final model itself.
+_AMPLE_SPEAKERS, _SPARED_SHARE, _MOST_SPARED = 2500, 0.05, 200
 
 
 class HeldOut:
@@ -73,32 +87,73 @@ class HeldOut:
 class Fold:
     """Held-out speakers, and a training set of the rest."""
 
-    def __init__(self, data: TrainingSet, rows: Ints, held: Ints) -> None:
+    def __init__(self, data: TrainingSet, held: Ints) -> None:
         self.held = HeldOut(data.corpus.take(held))
-        self._data = data.take(np.setdiff1d(rows, held))
+        self.data = data.take(np.delete(np.arange(len(data.gamma)), held))
 
     def fit(self, settings: TrainingSettings) -> Backend:
-        return fit_backend(self._data, settings)
+        return fit_backend(self.data, settings)
 
 
-def held_out_rows(corpus: Corpus, rows: Ints) -> list[Ints]:
-    """Up to four sets of speakers among these rows; none if too few have two recordings."""
-    speakers = corpus.speakers[rows]
-    first_copies = np.unique(corpus.recordings[rows], return_index=True)[1]
-    testable = np.flatnonzero(np.bincount(speakers[first_copies]) > 1)
-    dimension = corpus.utterances.vectors.shape[1]
-    if len(testable) < MIN_SPEAKERS:
+def make_folds(data: TrainingSet, narrow: bool = False) -> list[Fold]:
+    """The folds of a bounded sample of the data.
+
+    How far to shrink depends on the speakers that there are to a dimension. So if the folds may be
+    `narrow`, a sample of the speakers keeps a like share of the coordinates, which is quicker too.
+    """
+    sample, dimension = (
+        data.take(data.corpus.sample_rows()),
+        data.corpus.utterances.vectors.shape[1],
+    )
+    width = max(_NARROWEST, dimension * sample.corpus.n_speakers // data.corpus.n_speakers)
+    sample = _narrowed(sample, width) if narrow and width < dimension else sample
+    folds = parallel_map(lambda held: Fold(sample, held), held_out_rows(sample.corpus))
+    return [fold for fold in folds if fold.held.usable]
+
+
+def _narrowed(data: TrainingSet, width: int) -> TrainingSet:
+    """Keep some coordinates, evenly from the most varying to the least.
+
+    Unlike a PCA, that keeps the spread of variances, on which shrinkage acts, and the signs.
+    """
+    vectors = np.asarray(data.corpus.utterances.vectors)
+    order = np.argsort(-thinned(vectors, 2000).var(axis=0, dtype=float), kind="stable")
+    columns = np.sort(order[np.arange(width) * len(order) // width])
+    narrow = replace(data.corpus.utterances, vectors=vectors.take(columns, axis=1))
+    return replace(data, corpus=Corpus(narrow, data.corpus.speakers))
+
+
+def held_out_rows(corpus: Corpus) -> list[Ints]:
+    """The rows of up to four sets of speakers; none if too few have two recordings."""
+    if len(testable := _testable(corpus)) < MIN_SPEAKERS:
         return []
     shuffled = testable[np.random.default_rng(0).permutation(len(testable))]
     parts = np.array_split(shuffled, max(4, len(testable) // _FOLD_SPEAKERS))
-    return [
-        rows[np.isin(speakers, part)]
-        for part in parts[: 4 if len(parts) < 8 and dimension <= _FOUR_FOLD_DIMENSION else 2]
-    ]
+    cheap = len(parts) < 8 and not is_costly(corpus)
+    return [np.flatnonzero(np.isin(corpus.speakers, part)) for part in parts[: 4 if cheap else 2]]
 
 
-def make_folds(data: TrainingSet) -> list[Fold]:
-    """The folds of a bounded sample of the data."""
-    rows = data.corpus.sample_rows()
-    folds = [Fold(data, rows, held) for held in held_out_rows(data.corpus, rows)]
-    return [fold for fold in folds if fold.held.usable]
+def is_costly(corpus: Corpus) -> bool:
+    """Whether a fit takes so long that two folds have to do."""
+    return bool(corpus.utterances.vectors.shape[1] > _COSTLY_DIMENSION)
+
+
+def spare_speakers(corpus: Corpus) -> tuple[Corpus, HeldOut | None]:
+    """The corpus to train on, and from an ample corpus some speakers who are not in it.
+
+    A fold of such a corpus is so much smaller that its scores have another scale.
+    """
+    if len(testable := _testable(corpus)) < _AMPLE_SPEAKERS:
+        return corpus, None
+    count = min(int(_SPARED_SHARE * len(testable)), _MOST_SPARED)
+    spared = np.isin(corpus.speakers, testable[sample_rows(len(testable), count)])
+    view: Any = RowView(corpus.utterances.vectors, np.arange(len(spared)))
+    uncopied = Corpus(replace(corpus.utterances, vectors=view), corpus.speakers)
+    return uncopied.take(np.flatnonzero(~spared)), HeldOut(corpus.take(np.flatnonzero(spared)))
+
+
+def _testable(corpus: Corpus) -> Ints:
+    """The speakers who have two recordings."""
+    owners = np.empty(corpus.recordings.max() + 1, np.intp)
+    owners[corpus.recordings] = corpus.speakers
+    return np.flatnonzero(np.bincount(owners) > 1)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kaldi_mplda.arrays import Bools, Floats, Ints, group_sums
-from kaldi_mplda.linalg import row_dots, scaled_to_length
+from kaldi_mplda.arrays import Bools, Floats, Ints, group_sums, map_rows
+from kaldi_mplda.linalg import row_dots, scaled_to_length, weighted_scatter
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.quality import QualityModel, directions, table_measures
 from kaldi_mplda.training.corpus import Corpus
@@ -16,7 +16,8 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
     """Ridge regressions on a sample. `whitening` (D, D) is the metric of the ridge."""
     utterances, speakers = corpus.utterances, corpus.speakers
     whitening = whitening / abs(whitening).max()
-    y = directions(utterances.vectors, centre).astype(np.float32) @ whitening.T.astype(np.float32)
+    single = whitening.T.astype(np.float32)
+    y = map_rows(lambda x: directions(x, centre).astype(np.float32) @ single, utterances.vectors)
     nearness, usable = _nearness(scaled_to_length(y), speakers, corpus.recordings)
     shares = 1 / np.sqrt(np.bincount(speakers))[speakers]
     shares /= shares.sum()
@@ -35,17 +36,17 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
     n_speakers = speakers.max() + 1
     scale = 1 / (np.sqrt(y.var(axis=0).mean()) or 1)
     x = y * np.float32(scale)
-    means = shares @ x
+    means = shares.astype(np.float32) @ x
     x -= means
-    weighted = x.T * shares.astype(np.float32)
-    moments, products = weighted @ x, weighted @ (targets - shares @ targets)
+    moments = weighted_scatter(x, shares)
+    products = x.T @ (shares[:, None] * (targets - shares @ targets)).astype(np.float32)
     # Distinctness belongs to the speaker, so speakers and not vectors are its evidence.
     ridges = np.maximum(_RIDGE, np.array([0, 0, 1, 0]) * y.shape[1] / n_speakers)
     unit = np.eye(y.shape[1])
     solutions = {ridge: np.linalg.solve(moments + ridge * unit, products) for ridge in set(ridges)}
     weights = np.column_stack([solutions[ridge][:, i] for i, ridge in enumerate(ridges)])
 
-    estimates = x @ weights
+    estimates = x @ weights.astype(np.float32)
     surprises = known - estimates[:, :2]
     slopes = np.linalg.lstsq(surprises, within - estimates[:, 3], rcond=None)[0]
     measures = np.column_stack([known, estimates[:, 2], estimates[:, 3] + surprises @ slopes])

@@ -16,7 +16,7 @@ from kaldi_mplda.parallel import parallel_imap
 from kaldi_mplda.progress import progress
 from kaldi_mplda.settings import TrainingSettings as Settings
 from kaldi_mplda.settings import as_options
-from kaldi_mplda.training.held_out import Fold
+from kaldi_mplda.training.held_out import Fold, is_costly
 from kaldi_mplda.training.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,10 @@ def search(data: TrainingSet, folds: list[Fold], given: Settings, preset: Settin
     if preset.n_components != 1 and preset.alignment != "hard":
         mixture = replace(best, n_components=preset.n_components)
         if given.alignment in (None, "vector") and preset.preset != "paper":
-            mixture = judge.change(mixture, [Settings(gate="learned")], margin=2 if few else -1)
+            learned = replace(mixture, gate="learned")
+            # It is the one to beat, which seldom happens, so a costly comparison is left out.
+            presumed = not few and is_costly(folds[0].data.corpus)
+            mixture = learned if presumed else judge.prefer(mixture, learned, 2 if few else -1)
         if not near_cosine:
             mixture = judge.change(mixture, [_UNTIED], margin=1)
         best = judge.prefer(mixture, best, margin=1) if given.n_components is None else mixture
@@ -124,7 +127,10 @@ class _Judge:
     def prefer(self, safe: Settings, other: Settings, margin: float) -> Settings:
         """`other` if it beats `safe` by more than `margin` standard errors."""
         gains = self.errors(safe) - self.errors(other)
-        return other if gains.mean() > margin * gains.std() / np.sqrt(len(gains)) else safe
+        best = other if gains.mean() > margin * gains.std() / np.sqrt(len(gains)) else safe
+        for fold in self._folds:
+            fold.data.forget(but_for=self._fixed.over(best))
+        return best
 
     def change(self, now: Settings, changes: Iterable[Settings], margin: float) -> Settings:
         return self.prefer(now, self.best_of(change.over(now) for change in changes), margin)

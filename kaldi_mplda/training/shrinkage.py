@@ -3,7 +3,13 @@
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.linalg import gram, leading_factors, spectrum, toward_isotropy
+from kaldi_mplda.linalg import (
+    VARIANCE_FLOOR,
+    gram,
+    inverse_root,
+    leading_factors,
+    toward_isotropy,
+)
 from kaldi_mplda.model.local_steps import CLUSTER_SPEAKERS
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.settings import TrainingSettings
@@ -47,6 +53,6 @@ def _isotropic_speakers(loadings: Floats, weights: Floats, share: float) -> Floa
     sizes = (
         np.linalg.norm(loadings, axis=(1, 2), keepdims=True) * np.linalg.norm(pooled) / dimension
     )
-    values, vectors = spectrum(toward_isotropy(gram(pooled), share))
     blended = (1 - share) * loadings @ pooled.T + share * sizes * np.eye(dimension)
-    return blended @ (vectors / np.sqrt(np.maximum(values, 1e-300)))
+    covariance = toward_isotropy(gram(pooled), max(share, VARIANCE_FLOOR))
+    return blended @ inverse_root(covariance + 1e-300 * np.eye(dimension)).T

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
-from kaldi_mplda.parallel import parallel_imap
+from kaldi_mplda.linalg import gram
+from kaldi_mplda.parallel import cached_property, parallel_imap
 
 _BLOCK_ROWS = 1024
 _NEGLIGIBLE_WEIGHT = 1e-6
@@ -36,10 +36,14 @@ class Statistics:
     @cached_property
     def covariances(self) -> tuple[Floats, Floats]:
         """Within- and between-speaker covariance about the components' means, all pooled."""
+        between = gram(self.speaker_offsets.T)
+        return self.scatters.sum(axis=0) / self.counts.sum() - between, between
+
+    @property
+    def speaker_offsets(self) -> Floats:
+        """(S, D) scaled so that their scatter is the between-speaker covariance."""
         counts = self.counts.sum(axis=1)
-        scaled = self.sums.sum(axis=0) / np.sqrt(counts)[:, None]
-        between = scaled.T @ scaled
-        return (self.scatters.sum(axis=0) - between) / counts.sum(), between / counts.sum()
+        return self.sums.sum(axis=0) / np.sqrt(counts * counts.sum())[:, None]
 
     def denoised(self, mean: Floats, share: float) -> Floats:
         """With few speakers a mean near zero is mostly sampling error, so pull it in."""

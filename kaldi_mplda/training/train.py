@@ -14,12 +14,13 @@ from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whiteni
 from kaldi_mplda.model.gate import Gate, fit_gate
 from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
 from kaldi_mplda.model.local_steps import CLUSTER_SPEAKERS
+from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.settings import TrainingSettings, as_options, preset_of
-from kaldi_mplda.training.calibrating import calibrate_on_folds
+from kaldi_mplda.training.calibrating import fit_stored_calibration
 from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.em import VECTORS_PER_DIMENSION
 from kaldi_mplda.training.fitting import fit_backend
-from kaldi_mplda.training.held_out import MIN_SPEAKERS, make_folds
+from kaldi_mplda.training.held_out import MIN_SPEAKERS, Fold, HeldOut, make_folds, spare_speakers
 from kaldi_mplda.training.search import search
 from kaldi_mplda.training.training_set import TrainingSet
 from kaldi_mplda.utterances import Utterances, is_dominated
@@ -60,7 +61,11 @@ def train(
         utterances.check_snr(missing_snr, "training")
     utterances = replace(utterances, snr=utterances.snr if takes_snr(given) else None, counts=None)
     corpus = _with_recordings(Corpus(utterances, speakers))
-    data = TrainingSet(corpus, Gate.flat(np.ones(1)), np.ones((len(speakers), 1)), final=True)
+    corpus, spared = spare_speakers(corpus) if settings.calibrated else (corpus, None)
+    if spared:
+        log.info("Holding %d speakers out, to calibrate on.", spared.corpus.n_speakers)
+    flat = np.ones((len(corpus.speakers), 1))
+    data = TrainingSet(corpus, Gate.flat(np.ones(1)), flat, final=True)
     files = [name for column, name in utterances.files.items() if column in ("vectors", "speakers")]
     with naming(" and ".join(files) or "training"):
         _check_data(data)
@@ -68,10 +73,16 @@ def train(
         warn("no utterances are marked as copies (utt2uniq), so there is no noise to whiten")
     data = data.weighted(*_align(data, settings))
     settings = replace(settings, n_components=data.gamma.shape[1])
+    return _fitted(data, spared, given, settings)
 
-    searching = settings.shrink == "auto"
-    folds = make_folds(data) if searching or settings.calibrated else []
-    if not folds and (searching or settings.calibrated):
+
+def _fitted(
+    data: TrainingSet, spared: HeldOut | None, given: TrainingSettings, settings: TrainingSettings
+) -> Backend:
+    """Search, fit, and calibrate: on the `spared` speakers if there are any, or else on folds."""
+    searching, on_folds = settings.shrink == "auto", bool(settings.calibrated and not spared)
+    folds = make_folds(data, narrow=not on_folds) if searching or on_folds else []
+    if not folds and (searching or on_folds):
         warn(
             f"holding speakers out takes {MIN_SPEAKERS} with 2 or more recordings each; "
             "without that no setting is searched for, and the scores are raw"
@@ -80,9 +91,21 @@ def train(
     if searching:
         settings = search(data, folds, given, settings)
         log.info("To train this model again: %s", " ".join(as_options(settings)))
-    calibration = calibrate_on_folds(folds, settings) if settings.calibrated else None
+
+    def last_fit(fold: Fold) -> tuple[Backend, HeldOut] | None:
+        fitted = (fold.fit(settings), fold.held) if on_folds else None
+        fold.data.forget()
+        return fitted
+
+    tested = list(filter(None, parallel_map(last_fit, folds)))
     del folds
-    return replace(fit_backend(data, settings), calibration=calibration)
+    calibration = fit_stored_calibration(tested) if tested else None
+    del tested
+    backend = fit_backend(data, settings)
+    data.forget()
+    if spared and settings.calibrated:
+        calibration = fit_stored_calibration([(backend, spared)])
+    return replace(backend, calibration=calibration)
 
 
 def _implied(given: TrainingSettings, utterances: Utterances) -> TrainingSettings:

@@ -4,18 +4,19 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, sample_rows, thinned
+from kaldi_mplda.arrays import Floats, Ints, map_rows, sample_rows, thinned
 from kaldi_mplda.model.basic_steps import Whitening
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.model.quality import QualityModel
 from kaldi_mplda.model.step import Step
+from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.progress import progress
 from kaldi_mplda.settings import PLAIN, TrainingSettings
 from kaldi_mplda.training.corpus import SAMPLE_SPEAKERS, Corpus
@@ -41,6 +42,10 @@ class _Watched:
         return self.read.setdefault(name, getattr(self.settings, name))
 
 
+def _agree(settings: TrainingSettings, read: dict[str, Any]) -> bool:
+    return all(getattr(settings, name) == value for name, value in read.items())
+
+
 def _reused(stage: Stage) -> Stage:
     """Run a stage again only if a setting that it read has changed. The search relies on this."""
 
@@ -48,7 +53,7 @@ def _reused(stage: Stage) -> Stage:
     def run(self: "TrainingSet", settings: TrainingSettings, *arguments: Any) -> Any:
         earlier = self.results.setdefault((stage, *arguments), [])
         for read, result in earlier:
-            if all(getattr(settings, name) == value for name, value in read.items()):
+            if _agree(settings, read):
                 return result
         watched = _Watched(settings)
         earlier.append((watched.read, stage(self, watched, *arguments)))
@@ -86,6 +91,18 @@ class TrainingSet:
     def take(self, rows: Ints) -> "TrainingSet":
         return TrainingSet(self.corpus.take(rows), self.gate, self.gamma[rows])
 
+    def forget(self, but_for: TrainingSettings | None = None) -> None:
+        """Let go of what was fitted, except what these settings would use again.
+
+        Results refer back to their set, so they would otherwise wait for the garbage collector.
+        """
+        for earlier in self.results.values():
+            kept = [entry for entry in earlier if but_for and _agree(but_for, entry[0])]
+            for read, result in earlier:
+                if isinstance(result, tuple) and result[1] is not self:
+                    result[1].forget(but_for if but_for and _agree(but_for, read) else None)
+            earlier[:] = kept
+
     def then(self, step: Step) -> "TrainingSet":
         return replace(self, steps=self.steps.then(step), parent=self)
 
@@ -103,7 +120,7 @@ class TrainingSet:
         """Some preprocessed vectors, speaker by speaker, and their speakers, numbered from 0."""
         some = self.corpus.take(self.corpus.sample_rows(n_speakers, n_each))
         steps = self.steps.quick if self._large else self.steps
-        return steps(some.utterances.vectors), some.speakers
+        return map_rows(steps, some.utterances.vectors), some.speakers
 
     @property
     def has_copies(self) -> bool:
