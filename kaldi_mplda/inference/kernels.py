@@ -3,6 +3,7 @@
 score = log Σ_terms exp(enrolment features · test features + biases)
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
@@ -19,6 +20,7 @@ from kaldi_mplda.utterances import Speakers, Utterances
 
 _TEST_COLUMNS = 512
 _TILE_SCORES = 1 << 20  # terms × rows × columns, small enough to stay in cache
+_FEW_ENROLMENTS = 32
 _PAIR_ROWS = 1 << 15
 _GATHER_ROWS = 1024
 
@@ -44,10 +46,12 @@ class MixtureScorer:
         self._groups = enrollment_groups(prepare, speakers)
 
     def matrix(self, test: Utterances) -> Floats:
-        kernels = self._kernels
         scores = np.empty((len(self.speakers), len(test)))
         n_terms = (self._prepare.top_n or len(self._prepare.backend.mixture)) ** 2
         width = _TEST_COLUMNS * (1 if self._prepare.top_n is None else 2) // (1 + n_terms // 64)
+        if swapped := self._swapped_kernels(test):
+            width *= 3
+        kernels = swapped or self._kernels
 
         def fill(columns: slice) -> None:
             parts = self._prepare(test.take(columns))
@@ -82,6 +86,16 @@ class MixtureScorer:
             scores[trials] = _listed(group, part, members[trials], columns[trials])
         return scores
 
+    def _swapped_kernels(self, test: Utterances) -> list[Callable[[Prepared], Floats]]:
+        """The score is symmetric, so very many tests can take the part of many enrolments."""
+        first, n_values = self._groups[0].models[0], math.prod(test.vectors.shape)
+        few = len(self._groups) == 1 and len(self.speakers) <= _FEW_ENROLMENTS
+        few &= self._prepare.top_n is None and len(self._prepare.backend.mixture) > 1
+        if not (few and isinstance(first, OneVector) and n_values > preparation.MANY_VALUES):
+            return []
+        self._decompose()
+        return [lambda part: _ManyVectors(part)(first.part).T]
+
     def _decompose(self) -> None:
         bases = self._prepare.backend.mixture.bases
         own = {h.component for g in self._groups for h in g.models if isinstance(h, OneVector)}
@@ -97,7 +111,7 @@ class MixtureScorer:
             if isinstance(first := group.models[0], OneVector) and size > 1:
                 n_values = first.part.coordinates[0].size * len(group.models) * size
                 if n_values > preparation.MANY_VALUES:
-                    return _ManyVectors(first.part, size)
+                    return _ManyVectors(first.part)
             terms = [(model, t) for model in group.models for t in range(size)]
             made = parallel_map(lambda term: _joined(term[0].enroll_features(term[1]), 0), terms)
             return partial(_block, group, [made[i : i + size] for i in range(0, len(made), size)])
@@ -139,9 +153,9 @@ class _ManyVectors:
     A feature vector is linear in y, so v · v' is y · g plus a constant, with g made from v' alone.
     """
 
-    def __init__(self, enrolled: Prepared, size: int) -> None:
-        self._enrolled, slots = enrolled, range(len(enrolled.components))
-        self._biases = np.array([[enrolled.canonical(i, t)[1] for t in range(size)] for i in slots])
+    def __init__(self, enrolled: Prepared) -> None:
+        self._enrolled = enrolled
+        self._biases = np.array([enrolled.biases(j) for j in range(len(enrolled.components))])
 
     def __call__(self, part: Prepared) -> Floats:
         bases, own, y = part.bases, self._enrolled.components, self._enrolled.coordinates[0]

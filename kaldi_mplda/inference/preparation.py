@@ -82,6 +82,20 @@ class Prepared:
         matrix = np.diag(rotation) if rotation.ndim == 1 else rotation
         return self.project(j, matrix[:, dims], finish), biases
 
+    def biases(self, j: int) -> Floats:
+        """The biases of `canonical` for every other component, (K, n), in about half the time."""
+        bases, own, dtype = self.bases, self.components[j], self.coordinates.dtype
+        biases = np.empty((len(bases.means), len(self.rows)), dtype)
+        biases[own] = self.canonical(j, own)[1]
+        others = [k for k in range(len(biases)) if k != own]
+        for two in (others[rows] for rows in blocks(len(others), 2)):
+            axes, weights = bases.squares(own, tuple(two))
+            constants = [[bases.canonical(own, other).half_constant] for other in two]
+            u = self.project(j, axes)
+            biases[two] = (np.square(u, out=u) @ weights.astype(dtype)).T + self.log_weights[j]
+            biases[two] += constants
+        return biases
+
 
 @dataclass(frozen=True, eq=False)
 class Preparer:

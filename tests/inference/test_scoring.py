@@ -24,7 +24,9 @@ from tests.reference import (
 TOLERANCE = {"atol": 1e-3, "rtol": 0}
 
 
-@pytest.fixture(params=["matrix", "picked", "listed", "large matrix", "large listed"])
+@pytest.fixture(
+    params=["matrix", "picked", "listed", "large matrix", "large wide matrix", "large listed"]
+)
 def score(request, monkeypatch):
     """Score every pair by one of the routes, with blocks so small that all loops turn."""
     for module, name in [
@@ -35,6 +37,7 @@ def score(request, monkeypatch):
     monkeypatch.setattr(routing, "_PAIR_COST", 0 if "listed" in request.param else 30)
     if "large" in request.param:
         monkeypatch.setattr(preparation, "MANY_VALUES", 0)
+        monkeypatch.setattr(kernels, "_FEW_ENROLMENTS", 99 * ("wide" in request.param))
 
     def run(model, enroll, test, *snr, **options):
         matrix = model.score_matrix(enroll, test, *snr, **options)
