@@ -3,6 +3,7 @@
 from kaldi_mplda.errors import InputError
 
 MAX_DIMENSION = 4096
+MAX_HELD_OUT_DIMENSION = 2048  # the search and the calibration hold some 200 D × D matrices
 MAX_FACTORS = 2 * MAX_DIMENSION
 MAX_COMPONENTS = 32
 MAX_KEY_BYTES = 4096

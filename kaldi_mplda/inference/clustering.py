@@ -13,7 +13,7 @@ from kaldi_mplda.arrays import (
     group_sums,
     shuffle_keys,
 )
-from kaldi_mplda.errors import InputError, warn
+from kaldi_mplda.errors import InputError, memory_for, warn
 from kaldi_mplda.inference.recording import RecordingScorer
 from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.limits import MAX_CLUSTERED_SEGMENTS
@@ -133,7 +133,9 @@ def diarize(
             f"{len(segments)} segments are more than the limit, {MAX_CLUSTERED_SEGMENTS}"
         )
     bounds = _bounds(recorder.scorer, _LOWEST_IN_RECORDING, len(segments))
-    return _by_appearance(_cut(recorder.matrix(segments), bounds, threshold, n_speakers))
+    remedy = "a pair takes 12 bytes, so split the recording"
+    with memory_for(f"clustering {len(segments)} segments", remedy):
+        return _by_appearance(_cut(recorder.matrix(segments), bounds, threshold, n_speakers))
 
 
 def find_speakers(

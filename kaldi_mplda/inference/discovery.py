@@ -44,7 +44,7 @@ class Domain:
         rows = sample_rows(len(items), _SAMPLE)
         items = items.take(rows)
 
-        def found(share: float) -> Ints:
+        def found(share: float, threshold: float | None = threshold) -> Ints:
             moved = scorer.with_settings(mean=moved_centre(backend, mean, share))
             return find_speakers(moved, items, threshold)
 
@@ -58,7 +58,12 @@ class Domain:
                 crowd = found(1)
                 numbers = crowd if crowd.max() + 1 >= _FEW_CLUSTERS else numbers
         even = group_means(items.vectors, numbers).mean(axis=0) if is_dominated(numbers) else None
-        return cls(mean, even, _change(backend, items.vectors, numbers))
+        change = _change(backend, items.vectors, numbers)
+        if speakers is None and 0 < change < 1:
+            # The evidence grows with the count of speakers, which a fixed threshold puts too low in
+            # a new domain, and a fitted one too high in the old.
+            change = (change + _change(backend, items.vectors, found(0.5, None))) / 2
+        return cls(mean, even, change)
 
 
 def _mean_vector(vectors: Floats) -> Floats:

@@ -77,6 +77,11 @@ class LocalCentring(Step):
     shifts: Floats = stored("<ClusterShifts>", "C D")
 
     @classmethod
+    def suits(cls, data: "TrainingSet") -> bool:
+        """The few clusters of a small set help its own held-out speakers, and harm any others."""
+        return data.corpus.n_speakers >= 6 * CLUSTER_SPEAKERS
+
+    @classmethod
     def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:
         if not settings.local_centring:
             return None

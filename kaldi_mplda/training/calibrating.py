@@ -30,7 +30,7 @@ _TRIALS_PER_CLASS = 12_000
 # The quality terms are fitted for few false alarms; the overall scale is then set evenly.
 _QUALITY_PRIOR, _QUALITY_RIDGE = 0.1, 0.01
 _PRIOR_SPEAKERS = 40
-_SPEAKERS_FOR_VECTOR_TERMS = 60  # fewer would take their own quirks for signs of quality
+_SPEAKERS_FOR_ALL_TERMS = 60  # fewer would take their own quirks for signs of quality
 # Where a system runs, a speaker's recordings differ in ways that no training set shows. So this
 # share of the target trials is moved, each by a random part of the way, toward an impostor's score.
 _WEAKENED = 0.15
@@ -56,9 +56,9 @@ def fit_stored_calibration(folds: list[tuple[Backend, HeldOut]]) -> StoredCalibr
     )
     trials = _sampled(singles)
     used = np.ones(N_FEATURES, bool)
-    if n_speakers < _SPEAKERS_FOR_VECTOR_TERMS and (quality := folds[0][0].quality):
+    if n_speakers < _SPEAKERS_FOR_ALL_TERMS and (quality := folds[0][0].quality):
         used[1:] = False
-        used[1:3] = quality.tables[1] > 0
+        used[1] = "snr" in quality.columns
     upper = np.nonzero(np.triu(np.outer(used, used)))
     e, t = features(trials.enroll), features(trials.test)
     terms = (e[:, upper[0]] * t[:, upper[1]] + e[:, upper[1]] * t[:, upper[0]]) / 2

@@ -147,9 +147,11 @@ def spare_speakers(corpus: Corpus) -> tuple[Corpus, HeldOut | None]:
         return corpus, None
     count = min(int(_SPARED_SHARE * len(testable)), _MOST_SPARED)
     spared = np.isin(corpus.speakers, testable[sample_rows(len(testable), count)])
+    if not (held := HeldOut(corpus.take(np.flatnonzero(spared)))).usable:
+        return corpus, None
     view: Any = RowView(corpus.utterances.vectors, np.arange(len(spared)))
     uncopied = Corpus(replace(corpus.utterances, vectors=view), corpus.speakers)
-    return uncopied.take(np.flatnonzero(~spared)), HeldOut(corpus.take(np.flatnonzero(spared)))
+    return uncopied.take(np.flatnonzero(~spared)), held
 
 
 def _testable(corpus: Corpus) -> Ints:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
-from kaldi_mplda.errors import InputError, naming, warn
-from kaldi_mplda.limits import check_components
+from kaldi_mplda.errors import InputError, memory_for, naming, warn
+from kaldi_mplda.limits import MAX_HELD_OUT_DIMENSION, check_components
 from kaldi_mplda.linalg import log_normalised, rank
 from kaldi_mplda.model.backend import Backend, checked_thresholds
 from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whitening
@@ -52,6 +52,13 @@ def train(
     """`speakers` numbers each utterance's speaker from 0. `given` holds what the user chose."""
     given = _implied(given, utterances)
     settings = replace(given.over(preset_of(given)), calibrated=_is_calibrated(given))
+    size, dimension = utterances.vectors.shape
+    if dimension > MAX_HELD_OUT_DIMENSION and (settings.shrink == "auto" or settings.calibrated):
+        raise InputError(
+            f"{utterances.files.get('vectors', 'training')}: the dimension is {dimension}, but the "
+            f"search and the calibration take at most {MAX_HELD_OUT_DIMENSION}; reduce it with a "
+            "PCA, or give --shrink=none"
+        )
     if needs_snr(given):
         if utterances.snr is None:
             raise InputError(
@@ -73,7 +80,9 @@ def train(
         warn("no utterances are marked as copies (utt2uniq), so there is no noise to whiten")
     data = data.weighted(*_align(data, settings))
     settings = replace(settings, n_components=data.gamma.shape[1])
-    return _fitted(data, spared, given, settings)
+    remedy = "fewer dimensions, fewer components or --shrink=none would need less"
+    with memory_for(f"training on {size} vectors of dimension {dimension}", remedy):
+        return _fitted(data, spared, given, settings)
 
 
 def _fitted(

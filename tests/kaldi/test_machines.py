@@ -2,12 +2,13 @@
 
 import os
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from kaldi_mplda import parallel
-from kaldi_mplda.parallel import num_threads, thread_count
+from kaldi_mplda.parallel import cached_property, num_threads, parallel_map, thread_count
 
 GRANTS = ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "NCPUS", "PBS_NUM_PPN"]
 GRANTS += ["LSB_DJOB_NUMPROC", "OMP_NUM_THREADS"]
@@ -115,3 +116,18 @@ print(len(os.listdir("/proc/self/task")) - before)
 """
     done = sh(f"NSLOTS=1 {sys.executable} -", stdin=(EVERY_READER + program).encode())
     assert done.stdout == b"0\n"
+
+
+def test_threads_do_not_wait_for_the_cached_properties_of_other_objects():
+    both_inside = threading.Barrier(2, timeout=30)
+
+    class Fold:
+        @cached_property
+        def place(self):
+            return both_inside.wait()
+
+    folds = [Fold(), Fold()]
+    with num_threads(2):
+        places = parallel_map(lambda fold: fold.place, folds)
+    assert sorted(places) == [0, 1]
+    assert [fold.place for fold in folds] == places

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.linalg import eigh
 from scipy.stats import multivariate_normal
 
 from kaldi_mplda.linalg import gram
@@ -124,3 +125,24 @@ def test_pooled_statistics_are_those_of_one_component():
     )
     for name in ("counts", "means", "sums", "scatters"):
         assert_allclose(getattr(pooled, name), getattr(single, name), atol=1e-9)
+
+
+def test_the_objective_of_a_large_problem_is_nearly_exact(monkeypatch):
+    rng = np.random.default_rng(2)
+    stats = gathered(*sample(rng, random_mixture(rng, 3, 5, 3), 400, soft=True))
+    mixture = em_step(stats, initial_mixture(stats, 3))
+    exact = objective(stats, mixture)
+    monkeypatch.setattr(posterior, "_EXACT_WORK", 0)
+    assert 0 < abs(objective(stats, mixture) - exact) < 0.01 * stats.n_vectors
+
+
+@given(st.integers(0, 999), st.integers(1, 5))
+def test_with_few_speakers_the_start_has_their_leading_directions(seed, factors):
+    rng = np.random.default_rng(seed)
+    speakers = np.repeat(np.arange(6), 9)
+    x = rng.normal(size=(6, 10))[speakers] + rng.normal(size=(54, 10))
+    stats = gathered(x, speakers, np.ones((54, 1)))
+    within, between = stats.covariances
+    ratios, axes = eigh(between, within)
+    expected = gram(within @ axes[:, -factors:] * np.sqrt(ratios[-factors:]))
+    assert_allclose(gram(initial_mixture(stats, factors).loadings[0]), expected, atol=1e-8)

@@ -5,6 +5,7 @@ import pytest
 
 from kaldi_mplda import DataWarning, MixturePlda
 from kaldi_mplda.linalg import scaled_to_length
+from kaldi_mplda.model.local_steps import _imaginary_speakers
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Simulator
 from tests.corpus import read_real
@@ -57,3 +58,14 @@ def test_training_on_too_few_people_to_hide_them_says_so(sizes):
     sample = Simulator(6).sample(sizes)
     with pytest.warns(DataWarning, match="treat it as personal data"):
         MixturePlda(shrink="none").fit(sample.vectors, sample.speakers, sample.snr)
+
+
+def test_imaginary_speakers_depend_on_the_mean_and_covariance_alone():
+    """Their random draws are no secret, so anything more could be solved for."""
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(12, 30))
+    turn = np.linalg.qr(np.column_stack([np.ones(12), rng.normal(size=(12, 11))]))[0][:, 1:]
+    mixing = np.linalg.qr(rng.normal(size=(11, 11)))[0]
+    other_people = means.mean(axis=0) + turn @ mixing @ turn.T @ means
+    assert abs(other_people - means).max() > 1
+    assert abs(_imaginary_speakers(other_people) - _imaginary_speakers(means)).max() < 1e-9

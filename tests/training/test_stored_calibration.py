@@ -212,3 +212,12 @@ def test_counts_play_no_part_in_training(world):
     counted = data.with_columns(counts=np.full(300, 3))
     one, other = (MixturePlda().fit(some, speakers).summary() for some in (data, counted))
     assert one == other
+
+
+@pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
+def test_a_few_speakers_calibrate_by_noise_alone():
+    few = draw(Simulator(DIMENSION, seed=4, contrast=6), 40, np.random.default_rng(0))
+    model = MixturePlda().fit(*few)
+    assert model.backend.calibration.offset[1].any()
+    assert not model.backend.calibration.offset[2:].any()
+    assert not model.backend.calibration.log_slope[2:].any()
