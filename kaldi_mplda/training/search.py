@@ -50,6 +50,7 @@ _UNTIED = Settings(tie_loadings=0.0, tie_residuals=0.0)
 # their mean above all, holds there and nowhere else.
 _FEW_SPEAKERS = 100
 _FROM_FEW = Settings(mean_shrink=25.0)
+_FEW_ERRORS = 0.03  # what so few speakers mend of so few errors may not carry over
 
 
 def search(data: TrainingSet, folds: list[Fold], given: Settings, preset: Settings) -> Settings:
@@ -89,9 +90,9 @@ def search(data: TrainingSet, folds: list[Fold], given: Settings, preset: Settin
             mixture = judge.change(mixture, [_UNTIED], margin=1)
         best = judge.prefer(mixture, best, margin=1) if given.n_components is None else mixture
     if near_cosine or few:
-        best = judge.prefer(
-            _COSINE.over(replace(base, mean_shrink=best.mean_shrink)), best, margin=2
-        )
+        cosine = _COSINE.over(replace(base, mean_shrink=best.mean_shrink))
+        hardly_errs = few and judge.errors(cosine).mean() < _FEW_ERRORS
+        best = judge.prefer(cosine, best, margin=5 if hardly_errs else 2)
     log.info(
         "Held-out error %.2f%%, the best of %d settings.",
         100 * judge.errors(best).mean(),
