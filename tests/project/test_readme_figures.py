@@ -58,7 +58,7 @@ def test_error_rates(sh, kaldi, data, name):
     assert eers(done) == pytest.approx(stated(name)[1:], abs=0.2)
 
 
-@pytest.mark.parametrize("name", ["i-vectors", "neural embeddings", "CAM++, field speech"])
+@pytest.mark.parametrize("name", SETS)
 def test_error_rates_in_a_new_domain(sh, kaldi, data, name):
     """Keys start with their corpus. Each of two is left out of training in turn."""
     script = f"""
