@@ -170,14 +170,15 @@ class _ManyVectors:
                 constants[i, j, :, 0] = biases + g[i, j, :, : bases.rank] @ shift
             g[i] = g[i, :, :, : bases.rank] @ change.T.astype(dtype)
         scores, flat = np.empty((width, len(y)), dtype), g.reshape(-1, y.shape[1])
+        padded = np.pad(flat, ((0, -len(flat) % 4), (0, 0)))  # BLAS works on four rows at a time
 
         def fill(rows: slice) -> None:
-            tile = (flat @ y[rows].T).reshape(*g.shape[:3], -1)
+            tile = (padded @ y[rows].T)[: len(flat)].reshape(*g.shape[:3], -1)
             tile += self._biases[:, part.components, None, rows]
             tile += constants
             scores[:, rows] = log_sum_exp(tile.reshape(-1, *tile.shape[2:]))
 
-        parallel_map(fill, blocks(len(y), int(np.clip(_TILE_SCORES // len(flat), 256, 8192))))
+        parallel_map(fill, blocks(len(y), int(np.clip(_TILE_SCORES // len(flat), 256, 4096))))
         return scores.T
 
 

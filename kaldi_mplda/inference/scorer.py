@@ -178,7 +178,14 @@ class Enrolled:
     def __init__(self, scorer: Scorer, speakers: Speakers, moments: Floats | None = None) -> None:
         self.scorer, self.speakers, self._raw = scorer, speakers, scorer.enrol(speakers)
         if moments is None and scorer.cohort:
-            moments = scorer.cohort.enroll_moments(self._raw)
+            own = speakers.utterances
+            # The cohort is prepared once as enrolments, but anew each time as tests.
+            as_tests = self._symmetric and own.counts is None
+            moments = (
+                scorer.cohort.test_moments(own)
+                if as_tests
+                else scorer.cohort.enroll_moments(self._raw)
+            )
         self.moments = np.empty((0, len(speakers))) if moments is None else moments
 
     def warm_up(self) -> None:
@@ -212,9 +219,13 @@ class Enrolled:
         return self.scorer.finish(scores)
 
     def _test_moments(self, cohort: Cohort, test: Utterances) -> Floats:
-        same = test is self.speakers.utterances and self.speakers.one_each
-        symmetric = self.scorer.backend.alignment != "hard"
-        return self.moments if same and symmetric else cohort.test_moments(test)
+        same = test is self.speakers.utterances and self._symmetric
+        return self.moments if same else cohort.test_moments(test)
+
+    @property
+    def _symmetric(self) -> bool:
+        """Whether these speakers would score the same as tests."""
+        return self.speakers.one_each and self.scorer.backend.alignment != "hard"
 
     def _calibration(self, test: Utterances) -> PreparedCalibration | None:
         if not (bound := self.scorer.settings.calibration):

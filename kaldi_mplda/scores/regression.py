@@ -37,7 +37,7 @@ def floored(llrs: Floats, floor: float) -> Floats:
         gap = np.exp(-abs(x - floor))
         np.add(np.maximum(x, floor, out=x), np.log1p(gap, out=gap), out=x)
 
-    parallel_map(one_block, blocks(len(flat), 2 * _BLOCK))
+    parallel_map(one_block, blocks(len(flat), 4 * _BLOCK))
     return flat.reshape(llrs.shape)
 
 
@@ -161,12 +161,12 @@ class PreparedCalibration:
 
         def one_block(rows: slice) -> None:
             x, own = llrs[rows], rows if sizes[0] > 1 else slice(None)
-            work = self.enroll_log_slope[own].astype(x.dtype) @ test
+            work = self.enroll_log_slope[own].astype(x.dtype, copy=False) @ test
             x -= self.pivot
             x *= np.exp(work, out=work)
-            x += np.matmul(self.enroll_offset[own].astype(x.dtype), test, out=work)
+            x += np.matmul(self.enroll_offset[own].astype(x.dtype, copy=False), test, out=work)
 
-        parallel_map(one_block, blocks(len(llrs), 1 + 2 * _BLOCK // llrs.shape[1]))
+        parallel_map(one_block, blocks(len(llrs), 1 + 4 * _BLOCK // llrs.shape[1]))
         return llrs if self.floor is None else floored(llrs, self.floor)
 
     def apply_pairs(self, scores: ArrayLike, pairs: ArrayLike) -> Floats:

@@ -10,7 +10,7 @@ from kaldi_mplda.errors import InputError, memory_for, naming, warn
 from kaldi_mplda.limits import MAX_HELD_OUT_DIMENSION, check_components
 from kaldi_mplda.linalg import log_normalised, rank
 from kaldi_mplda.model.backend import Backend, checked_thresholds
-from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whitening
+from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Whitening
 from kaldi_mplda.model.gate import Gate, fit_gate
 from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
 from kaldi_mplda.model.local_steps import CLUSTER_SPEAKERS
@@ -219,9 +219,9 @@ def _align(data: TrainingSet, settings: TrainingSettings) -> tuple[Gate, Floats]
 def _cluster_posteriors(data: TrainingSet, preset: TrainingSettings, size: int) -> Floats:
     """γ (n, K) from the vectors alone, starting from slices along their main direction.
 
-    It uses the preset's whitening, so that γ is the same whatever the search goes on to choose.
+    It uses the preset's steps, so that γ is the same whatever the search goes on to choose.
     """
-    for kind in (Centring, Whitening, LengthNormalisation):
+    for kind in (Centring, Whitening, LengthNormalisation, Lda):
         data = data.fit_step(preset, kind)[1]
     x, vectors = data.sample(1000, 10)[0], data.corpus.utterances.vectors
     main = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))[1][:, -1]
