@@ -5,6 +5,7 @@ import compileall
 import math
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -60,6 +61,7 @@ def main() -> None:
     if not shutil.which("ivector-plda-scoring"):
         parser.error("Kaldi's programs are not on PATH")
     compileall.compile_dir(Path(kaldi_mplda.__file__).parent, quiet=1)  # as an install does
+    warnings.simplefilter("ignore", kaldi_mplda.DataWarning)
     missed: list[Row] = []
     with tempfile.TemporaryDirectory() as folder:
         shop = Workshop(Path(folder))

@@ -11,12 +11,15 @@ from kaldi_mplda import MixturePlda
 
 
 def rows(shop: Workshop) -> Iterator[Row]:
+    """A survey, with one run of each."""
     for dimension in (192, 512, 1024):
         for n_speakers, n_vectors in ((100, 400), (1200, 30_000)):
             other = Workshop(shop.folder / "features", dimension, n_speakers)
             for work, command, call in _features(other, n_vectors):
-                ours = time_command(command, other.folder)
-                yield Row(f"{work}, D = {dimension}", ours, "from Python", time_call(call))
+                ours = time_command(command, other.folder, repeats=1)
+                yield Row(
+                    f"{work}, D = {dimension}", ours, "from Python", time_call(call, repeats=1)
+                )
             shutil.rmtree(other.folder)
 
 
