@@ -7,7 +7,7 @@ whose members have models of the same kinds.
 
 from dataclasses import dataclass, replace
 from math import comb
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -68,9 +68,12 @@ class KnownFactor:
         values, vectors, _ = bases.frame(self._blend, None)
         self._own_bias = log_weights - _gaussian(linear @ vectors, counts, values)[1]
         self._dtype = log_weights.dtype
+        # `bases` keeps only a few frames, and every block of tests asks for all of these again.
+        self._projections: dict[tuple[int, np.dtype[Any]], Floats] = {}
 
     def enroll_features(self, component: int, dims: slice = ALL) -> Features:
         values, axes, _ = self._bases.frame(self._blend, component)
+        self._projection(component, self._dtype)  # while its frame is at hand
         p = self._linear @ axes[:, dims]
         d, bias = _gaussian(p, self._counts, values[dims])
         return np.hstack([d * p, (d - 1) / 2], dtype=self._dtype), bias + self._own_bias * (
@@ -78,8 +81,15 @@ class KnownFactor:
         )
 
     def test_features(self, part: Prepared, j: int, dims: slice = ALL) -> Features:
-        u = part.project(j, self._bases.frame(self._blend, part.components[j])[2][:, dims])
+        u = part.project(j, self._projection(part.components[j], part.coordinates.dtype)[:, dims])
         return np.hstack([u, np.square(u)]), part.log_weights[j] * (not dims.start)
+
+    def _projection(self, component: int, dtype: "np.dtype[Any]") -> Floats:
+        """What takes y to u."""
+        if (key := (component, dtype)) not in self._projections:
+            matrix = self._bases.frame(self._blend, component)[2]
+            self._projections[key] = matrix.astype(dtype, copy=False)
+        return self._projections[key]
 
 
 def _gaussian(p: Floats, counts: Floats, values: Floats) -> tuple[Floats, Floats]:

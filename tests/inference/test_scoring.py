@@ -244,3 +244,17 @@ def test_threads_do_not_change_scores():
         with num_threads(threads):
             results.append(model.score_matrix(x[:50], x, snr[:50], snr))
     assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+def test_more_tests_take_no_more_decompositions(monkeypatch, pooled):
+    rng = np.random.default_rng(14)
+    model = random_model(rng, 9)
+    x, snr = utterances(rng, model, 60)
+    if pooled:
+        gallery = model.enroll(x, snr, enroll_speakers=np.arange(60) // 2)
+    else:
+        gallery = model.enroll(Utterances(x, snr, counts=np.full(60, 2)))
+    monkeypatch.setattr(np.linalg, "eigh", None)
+    expected = np.hstack([gallery.score(x[:30], snr[:30]), gallery.score(x[30:], snr[30:])])
+    assert_allclose(gallery.score(x, snr), expected, **TOLERANCE)
