@@ -184,6 +184,11 @@ class _ManyVectors:
 
 def _listed(group: Group, part: Prepared, members: Ints, columns: Ints) -> Floats:
     """Listed pairs of members and tests. One term is in memory at a time, or a part of one."""
+    # With the same utterances on both sides, the term (t, s) is (s, t) with its halves swapped.
+    mirrored = isinstance(first := group.models[0], OneVector) and first.part is part
+    if len(columns) < len(part.rows) and not mirrored:  # each group makes its own test features
+        used, columns = np.unique(columns, return_inverse=True)
+        part = part.take(used)
     total, size = np.full(len(members), IMPOSSIBLE), max(part.bases.loadings.shape[1:])
     many = part.coordinates[0].size > preparation.MANY_VALUES
     pieces = blocks(size, -(-size // 2)) if many else [ALL]
@@ -199,8 +204,6 @@ def _listed(group: Group, part: Prepared, members: Ints, columns: Ints) -> Float
 
     chunks = blocks(len(members), _PAIR_ROWS)
     for i, model in enumerate(group.models):
-        # With the same utterances on both sides, the term (t, s) is (s, t) with its halves swapped.
-        mirrored = isinstance(model, OneVector) and model.part is part
         for j in range(i if mirrored else 0, len(part.components)):
             terms = np.zeros((1 + (mirrored and i != j), len(members)))
             for dims in [ALL] if mirrored and i == j else pieces:

@@ -1,6 +1,6 @@
 """Adaptive symmetric score normalisation (AS-norm)."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,9 +88,7 @@ class Cohort:
             self.test_moments(self.impostors.utterances.take(slice(1)))
 
     def enroll_moments(self, enrolled: RawScorer) -> Floats:
-        few = len(enrolled.speakers) <= _BLOCK
-        parts = [enrolled] if few else map(self.enrol, enrolled.speakers.split(_BLOCK))
-        return self._moments(part.matrix(self.impostors.utterances) for part in parts)
+        return self._moments(in_blocks(enrolled, self.enrol, self.impostors.utterances))
 
     def test_moments(self, test: Utterances) -> Floats:
         parts = map(replace(test, counts=None).take, blocks(len(test), _BLOCK))
@@ -115,6 +113,15 @@ class Cohort:
             return np.array([self.weight * (means - self.expected), np.ones(len(means))])
         spreads = np.where(spreads > 1e-6 * (1 + np.abs(means)), spreads, 1)
         return np.array([self.weight * means, spreads**self.weight])
+
+
+def in_blocks(
+    enrolled: RawScorer, enrol: Callable[[Speakers], RawScorer], impostors: Utterances
+) -> Iterator[Floats]:
+    """The speakers' scores against impostors, for a few speakers at a time."""
+    few = len(enrolled.speakers) <= _BLOCK
+    for part in [enrolled] if few else map(enrol, enrolled.speakers.split(_BLOCK)):
+        yield part.matrix(impostors)
 
 
 def _count_speakers(impostors: Speakers, enrol: Callable[[Speakers], RawScorer]) -> float:

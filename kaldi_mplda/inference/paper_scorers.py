@@ -1,11 +1,13 @@
 """The papers' two other ways to score, both built on the mixture's own."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows, run_starts
 from kaldi_mplda.inference.kernels import MixtureScorer, RawScorer
+from kaldi_mplda.inference.normalisation import in_blocks
 from kaldi_mplda.inference.preparation import Preparer
 from kaldi_mplda.utterances import Speakers, Utterances
 
@@ -68,10 +70,11 @@ class HardDecisionScorer:
                 speakers.utterances.take(np.flatnonzero(chosen)),
                 np.bincount(speakers.owners[chosen]),
             )
-            scorer = combining_scorer(replace(prepare, backend=plda), subset)
-            impostors = scorer.matrix(Utterances(cohort))
-            spread = impostors.std(axis=1)
-            self._levels.append((scorer, impostors.mean(axis=1), np.where(spread > 0, spread, 1)))
+            enrol = partial(combining_scorer, replace(prepare, backend=plda))
+            scorer = enrol(subset)
+            matrices = in_blocks(scorer, enrol, Utterances(cohort))
+            mean, spread = np.hstack([[m.mean(axis=1), m.std(axis=1)] for m in matrices])
+            self._levels.append((scorer, mean, np.where(spread > 0, spread, 1)))
 
     def matrix(self, test: Utterances) -> Floats:
         scores = np.empty((len(self.speakers), len(test)))

@@ -45,6 +45,10 @@ class Prepared:
     coordinates: Floats
     log_weights: Floats
 
+    def take(self, places: Ints) -> "Prepared":
+        coordinates, log_weights = (a.take(places, 1) for a in (self.coordinates, self.log_weights))
+        return Prepared(self.bases, self.rows[places], self.components, coordinates, log_weights)
+
     def project(
         self, j: int, matrix: Floats, finish: Callable[[slice, Floats], None] | None = None
     ) -> Floats:

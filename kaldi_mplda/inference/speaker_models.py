@@ -6,6 +6,7 @@ whose members have models of the same kinds.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import comb
 from typing import Any, Protocol
 
@@ -15,7 +16,10 @@ from kaldi_mplda.arrays import Floats, Ints, group_rows, group_sums
 from kaldi_mplda.inference.preparation import ALL, Features, Prepared, Preparer
 from kaldi_mplda.linalg import row_dots
 from kaldi_mplda.model.bases import Bases
+from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.utterances import Speakers
+
+_POOLED_SPEAKERS = 256
 
 
 class SpeakerModel(Protocol):
@@ -142,18 +146,9 @@ def _pooled_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Gr
     the covariance the mix of the B_k is rounded to one of a few blends, scaled to the same size.
     """
     bases = prepare.backend.mixture.bases
-    weights = np.zeros((len(speakers.utterances), len(bases.means)))
-    sums = np.zeros((len(speakers), bases.gains.shape[1]))
-    shares, owners = speakers.votes(), speakers.owners
-    parts = prepare(speakers.utterances)
-    dtype = np.result_type(*(part.coordinates for part in parts))
-    for part in parts:
-        present, numbers = np.unique(owners[part.rows], return_inverse=True)
-        for j, k in enumerate(part.components):
-            weights[part.rows, k] = w = shares[part.rows] * np.exp(part.log_weights[j])
-            sums[present] += group_sums(part.project(j, bases.projections[k]) * w[:, None], numbers)
-    counts, (posterior, sizes) = speakers.sum(weights), bases.typical
-    z = posterior.means(counts, sums @ posterior.basis) @ posterior.basis.T
+    sizes = bases.typical[1]
+    parts = parallel_map(partial(_pool, prepare), speakers.split(_POOLED_SPEAKERS))
+    counts, z, log_weights = map(np.concatenate, zip(*parts, strict=True))
     blends, labels = np.unique(
         round_blends(counts, prepare.max_blends), axis=0, return_inverse=True
     )
@@ -162,9 +157,26 @@ def _pooled_groups(prepare: Preparer, speakers: Speakers, rows: Ints) -> list[Gr
         gain = np.tensordot(blends[label], bases.gains, axes=1)
         n = counts[members] @ sizes / (blends[label] @ sizes)
         linear = z[members] + n[:, None] * (z[members] @ gain)
-        model = KnownFactor(bases, blends[label], n, linear, np.zeros(len(members), dtype))
+        model = KnownFactor(bases, blends[label], n, linear, log_weights[members])
         groups.append(Group(rows[members], [model]))
     return groups
+
+
+def _pool(prepare: Preparer, speakers: Speakers) -> tuple[Floats, Floats, Floats]:
+    """Each speaker's n_k, its L⁻¹ b, and a log weight of zero in the precision that it needs."""
+    bases = prepare.backend.mixture.bases
+    weights = np.zeros((len(speakers.utterances), len(bases.means)))
+    sums = np.zeros((len(speakers), bases.gains.shape[1]))
+    shares, owners = speakers.votes(), speakers.owners
+    parts = prepare(speakers.utterances)
+    for part in parts:
+        present, numbers = np.unique(owners[part.rows], return_inverse=True)
+        for j, k in enumerate(part.components):
+            weights[part.rows, k] = w = shares[part.rows] * np.exp(part.log_weights[j])
+            sums[present] += group_sums(part.project(j, bases.projections[k]) * w[:, None], numbers)
+    counts, posterior = speakers.sum(weights), bases.typical[0]
+    z = posterior.means(counts, sums @ posterior.basis) @ posterior.basis.T
+    return counts, z, np.zeros(len(z), np.result_type(*(part.coordinates for part in parts)))
 
 
 def round_blends(counts: Floats, most: int = 10) -> Floats:

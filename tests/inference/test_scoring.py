@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kaldi_mplda import MixturePlda, Utterances, num_threads
-from kaldi_mplda.inference import kernels, preparation, routing
+from kaldi_mplda.inference import kernels, preparation, routing, speaker_models
 from kaldi_mplda.inference.speaker_models import round_blends
 from tests.reference import (
     all_pairs,
@@ -31,6 +31,7 @@ def score(request, monkeypatch):
     """Score every pair by one of the routes, with blocks so small that all loops turn."""
     for module, name in [
         (preparation, "BLOCK_ROWS"),
+        (speaker_models, "_POOLED_SPEAKERS"),
         *((kernels, name) for name in ("_TEST_COLUMNS", "_PAIR_ROWS", "_GATHER_ROWS")),
     ]:
         monkeypatch.setattr(module, name, 3)
@@ -225,6 +226,19 @@ def test_matrices_are_cut_into_strips(monkeypatch):
     pairs = rng.permutation(all_pairs(3, 2500))
     expected = model.score_matrix(e, t, e_snr, t_snr)[tuple(pairs.T)]
     assert_allclose(model.score_pairs(e, t, pairs, e_snr, t_snr), expected, **TOLERANCE)
+
+
+@pytest.mark.parametrize("top_n", [None, 1, 2])
+@pytest.mark.parametrize("speakers", [None, np.arange(90) // 2])
+def test_a_list_that_names_each_vector_about_once(top_n, speakers):
+    rng = np.random.default_rng(15)
+    model = random_model(rng)
+    x, snr = utterances(rng, model, 90)
+    options = {"top_n": top_n, "enroll_speakers": speakers}
+    matrix = model.score_matrix(x, x, snr, snr, **options)
+    pairs = rng.integers(matrix.shape, size=(50, 2))
+    got = model.score_pairs(x, x, pairs, snr, snr, **options)
+    assert_allclose(got, matrix[tuple(pairs.T)], **TOLERANCE)
 
 
 def test_a_prepared_enrolment_scores_one_vector():
