@@ -17,6 +17,7 @@ from benchmarks import (
     identification,
     in_memory,
     large,
+    limits,
     scaling,
     scoring,
     training,
@@ -34,6 +35,7 @@ SUITES: dict[str, Callable[[Workshop], Iterable[Row]]] = {
     "shapes": scoring.other_shapes,
     "scaling": scaling.rows,
     "large": large.rows,
+    "limits": limits.rows,
     "features": features.rows,
 }
 

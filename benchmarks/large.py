@@ -14,14 +14,10 @@ def rows(shop: Workshop) -> Iterator[Row]:
     yield default_beside_kaldi(voxceleb, "2.3 million × 512", megabytes=4000)
     shutil.rmtree(voxceleb.folder)
 
-    def recording(count: int) -> str:
-        table = shop.singles(f"v{count}", count)
-        return (
-            f"ivector-mplda-score-dense --utt2snr=ark:{table}/utt2snr {shop.model('default', '')} "
-            f"{shop.recording(table)} ark:{table}/ivector.ark ark:/dev/null"
-        )
-
-    small, large = (time_command(recording(count), shop.folder) for count in (2000, 20_000))
+    small, large = (
+        time_command(shop.on_recording("score-dense", count), shop.folder)
+        for count in (2000, 20_000)
+    )
     limit = 1.5 * 4 * 20_000**2 / 2**20 + 300
     yield Row("one recording of 20,000 segments", large, "of 2,000", small, megabytes=limit)
 

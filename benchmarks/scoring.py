@@ -33,23 +33,25 @@ def main_rows(shop: Workshop) -> Iterator[Row]:
     ]:
         yield Row(work, time_command(command, folder), KALDI, first.peer, target)
 
-    yield _speakers(shop, dense)
+    yield _pooled(shop, "dense list, 1 to 10 enrolment utterances", "k3", dense.test)
     yield from _archives(shop)
     yield from _diarization(shop)
     yield from _start_up(shop)
 
 
-def _speakers(shop: Workshop, dense: Job) -> Row:
-    enroll = shop.data("speakers", np.random.default_rng(2).integers(1, 11, 1000))
-    names = [f"spk{speaker:05d}" for speaker in range(1000)]
-    job = Job(enroll, dense.test, shop.trials("speaker-trials", names, shop.keys[dense.test]))
-    ours = time_command(job.ours("k3", f"--enroll-spk2utt=ark:{enroll}/spk2utt"), shop.folder)
+def _pooled(
+    shop: Workshop, work: str, model: str, test: str, enroll: str = "", count: int | None = None
+) -> Row:
+    """Speakers against every test, or `count` random trials. By default there are 1,000."""
+    enroll = enroll or shop.data("speakers", np.random.default_rng(2).integers(1, 11, 1000))
+    names = [f"spk{speaker:05d}" for speaker in np.unique(shop.samples[enroll].speakers)]
+    job = Job(enroll, test, shop.trials("speaker-trials", names, shop.keys[test], count))
+    ours = time_command(job.ours(model, f"--enroll-spk2utt=ark:{enroll}/spk2utt"), shop.folder)
     kaldi = (
         f"ivector-mean ark:{enroll}/spk2utt ark:{enroll}/ivector.ark ark:means ark,t:counts; "
         f"{KALDI} --num-utts=ark:counts plda ark:means ark:{job.test}/ivector.ark {job.trials} out"
     )
-    work = "dense list, 1 to 10 enrolment utterances"
-    return Row(work, ours, f"ivector-mean and {KALDI}", time_kaldi(kaldi, shop.folder), 20)
+    return Row(work, ours, f"ivector-mean and {KALDI}", time_kaldi(kaldi, shop.folder))
 
 
 def _archives(shop: Workshop) -> Iterator[Row]:
@@ -114,4 +116,10 @@ def other_shapes(shop: Workshop) -> Iterator[Row]:
     yield beside_kaldi(shop, "one enrolment, a million tests", dense_job(shop, 1, 1_000_000), 4)
     sparse = sparse_job(shop)
     two_tables = replace(sparse, test=f"./{sparse.test}")
-    yield beside_kaldi(shop, "sparse list, each side read separately", two_tables)
+    separate = beside_kaldi(shop, "sparse list, each side read separately", two_tables)
+    yield separate
+    hard = shop.model("hard", "--preset=paper --alignment=hard")
+    ours = time_command(sparse.ours(hard), shop.folder)
+    yield Row("sparse list, the hard decision", ours, KALDI, separate.peer)
+    yield _pooled(shop, "dense list of speakers, K = 8", "k8", job.test)
+    yield _pooled(shop, "sparse list of 14,500 speakers", "k3", sparse.test, sparse.test, 580_000)

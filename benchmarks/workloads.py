@@ -58,6 +58,16 @@ class Workshop:
         (self.folder / name / "reco2utt").write_text(f"call {' '.join(self.keys[name])}\n")
         return f"ark:{name}/reco2utt"
 
+    def on_recording(self, program: str, count: int) -> str:
+        """The command that scores or clusters one recording of `count` segments."""
+        table, model = self.singles(f"v{count}", count), self.model("default", "")
+        reco2utt = self.recording(table)
+        rest = f"--reco2utt={reco2utt} {model}" if program == "cluster" else f"{model} {reco2utt}"
+        return (
+            f"ivector-mplda-{program} --utt2snr=ark:{table}/utt2snr {rest} "
+            f"ark:{table}/ivector.ark ark:/dev/null"
+        )
+
     def training_data(self) -> Sample:
         sizes = np.random.default_rng(0).integers(21, 62, self.n_training_speakers)
         return self.samples[self.data("train", sizes)]
