@@ -47,10 +47,13 @@ class Row:
         return self.speed < self.target or (self.ours.megabytes or 0) > self.megabytes
 
 
-def time_command(command: str, folder: Path, repeats: int = 3) -> Cost:
-    """The median wall time of a bash command line, and the peak memory of its largest process."""
-    costs, log = [], folder / "benchmark.log"
-    for _ in range(repeats):
+def time_command(command: str, folder: Path, repeats: int | None = None) -> Cost:
+    """The median wall time of a bash command line, and the peak memory of its largest process.
+
+    Short commands vary most, so by default there are three runs, or up to nine in ten seconds.
+    """
+    costs, log = list[list[float]](), folder / "benchmark.log"
+    while len(costs) < (repeats or (9 if sum(cost[0] for cost in costs) < 10 else 3)):
         with open(log, "wb") as stream:
             done = subprocess.run(
                 [sys.executable, "-c", _STOPWATCH, "bash", "-euo", "pipefail", "-c", command],

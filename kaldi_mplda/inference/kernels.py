@@ -190,8 +190,8 @@ def _listed(group: Group, part: Prepared, members: Ints, columns: Ints) -> Float
         used, columns = np.unique(columns, return_inverse=True)
         part = part.take(used)
     total, size = np.full(len(members), IMPOSSIBLE), max(part.bases.loadings.shape[1:])
-    many = part.coordinates[0].size > preparation.MANY_VALUES
-    pieces = blocks(size, -(-size // 2)) if many else [ALL]
+    n_pieces = 1 + sum(part.coordinates[0].size > n * preparation.MANY_VALUES for n in (1, 8))
+    pieces = blocks(size, -(-size // n_pieces))
 
     def add(term: Floats, enroll: Features, test: Features, trials: slice) -> None:
         e, t, own = members[trials], columns[trials], term[trials]
