@@ -12,7 +12,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
 from kaldi_mplda.inference import preparation
-from kaldi_mplda.inference.preparation import ALL, IMPOSSIBLE, Features, Prepared, Preparer
+from kaldi_mplda.inference.preparation import IMPOSSIBLE, Features, Prepared, Preparer
 from kaldi_mplda.inference.speaker_models import Group, OneVector, enrollment_groups
 from kaldi_mplda.linalg import log_sum_exp, row_dots
 from kaldi_mplda.parallel import cached_property, parallel_map
@@ -191,7 +191,6 @@ def _listed(group: Group, part: Prepared, members: Ints, columns: Ints) -> Float
         part = part.take(used)
     total, size = np.full(len(members), IMPOSSIBLE), max(part.bases.loadings.shape[1:])
     n_pieces = 1 + sum(part.coordinates[0].size > n * preparation.MANY_VALUES for n in (1, 8))
-    pieces = blocks(size, -(-size // n_pieces))
 
     def add(term: Floats, enroll: Features, test: Features, trials: slice) -> None:
         e, t, own = members[trials], columns[trials], term[trials]
@@ -206,9 +205,10 @@ def _listed(group: Group, part: Prepared, members: Ints, columns: Ints) -> Float
     for i, model in enumerate(group.models):
         for j in range(i if mirrored else 0, len(part.components)):
             terms = np.zeros((1 + (mirrored and i != j), len(members)))
-            for dims in [ALL] if mirrored and i == j else pieces:
+            n_sides = 1 if mirrored and i == j else 2
+            for dims in blocks(size, math.ceil(size / math.ceil(n_pieces * n_sides / 2))):
                 enroll = model.enroll_features(part.components[j], dims)
-                test = enroll if mirrored and i == j else model.test_features(part, j, dims)
+                test = enroll if n_sides == 1 else model.test_features(part, j, dims)
                 parallel_map(partial(add, terms[0], enroll, test), chunks)
                 if len(terms) == 2:
                     parallel_map(partial(add, terms[1], test, enroll), chunks)
