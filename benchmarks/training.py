@@ -42,8 +42,8 @@ def _xvectors(shop: Workshop) -> Iterator[Row]:
     yield training
     given = "--utt2snr=ark:train/utt2snr default scp:train/ivector.scp"
     for work, command, target in [
-        ("adapting to as many", f"ivector-mplda-adapt {given} out", 1),
-        ("clustering as many", f"ivector-mplda-cluster {given} ark:out", 0),
+        ("adapting to 205,000 × 512", f"ivector-mplda-adapt {given} out", 1),
+        ("clustering 205,000 × 512", f"ivector-mplda-cluster {given} ark:out", 0),
     ]:
         yield Row(work, time_command(command, shop.folder), "training", training.ours, target, 4096)
     shutil.rmtree(shop.folder)
