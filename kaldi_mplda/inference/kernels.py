@@ -189,8 +189,7 @@ def _listed(group: Group, part: Prepared, members: Ints, columns: Ints) -> Float
     if len(columns) < len(part.rows) and not mirrored:  # each group makes its own test features
         used, columns = np.unique(columns, return_inverse=True)
         part = part.take(used)
-    total, size = np.full(len(members), IMPOSSIBLE), max(part.bases.loadings.shape[1:])
-    n_pieces = 1 + sum(part.coordinates[0].size > n * preparation.MANY_VALUES for n in (1, 8))
+    total = np.full(len(members), IMPOSSIBLE)
 
     def add(term: Floats, enroll: Features, test: Features, trials: slice) -> None:
         e, t, own = members[trials], columns[trials], term[trials]
@@ -205,16 +204,26 @@ def _listed(group: Group, part: Prepared, members: Ints, columns: Ints) -> Float
     for i, model in enumerate(group.models):
         for j in range(i if mirrored else 0, len(part.components)):
             terms = np.zeros((1 + (mirrored and i != j), len(members)))
-            n_sides = 1 if mirrored and i == j else 2
-            for dims in blocks(size, math.ceil(size / math.ceil(n_pieces * n_sides / 2))):
+            shared = mirrored and i == j
+            for dims in _pieces(part, shared):
                 enroll = model.enroll_features(part.components[j], dims)
-                test = enroll if n_sides == 1 else model.test_features(part, j, dims)
+                test = enroll if shared else model.test_features(part, j, dims)
                 parallel_map(partial(add, terms[0], enroll, test), chunks)
                 if len(terms) == 2:
                     parallel_map(partial(add, terms[1], test, enroll), chunks)
                 del enroll, test  # or they would stay in memory while the next are made
             parallel_map(partial(absorb, terms), chunks)
     return total
+
+
+def _pieces(part: Prepared, shared: bool) -> list[slice]:
+    """The dimensions of a term to take at a time: halves for a large set, thirds for a huge one.
+
+    Features that are `shared` by both sides take half the memory, and so one piece fewer.
+    """
+    size, n_values = max(part.bases.loadings.shape[1:]), part.coordinates[0].size
+    count = 1 + (n_values > preparation.MANY_VALUES) + (n_values > 8 * preparation.MANY_VALUES)
+    return blocks(size, math.ceil(size / max(count - shared, 1)))
 
 
 def _locate(groups: list[Ints], rows: Ints) -> tuple[Ints, Ints]:
