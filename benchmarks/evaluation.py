@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import Row, time_command, time_kaldi
-from kaldi_mplda.kaldi.trial_rows import Batch, Keys
-from kaldi_mplda.kaldi.words import Words, interleaved
+from kaldi_mplda.formats.trial_rows import Batch, Keys
+from kaldi_mplda.formats.words import Words, interleaved
 
 _PEER = "paste -d' ' scores trials | cut -d' ' -f3,6 | compute-eer -"
 _PEER_NAME = "paste and compute-eer"

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.timing import time_command
 from kaldi_mplda.arrays import Ints
-from kaldi_mplda.kaldi.words import Words, interleaved
+from kaldi_mplda.formats.words import Words, interleaved
 from kaldi_mplda.simulation import Sample, Simulator
 
 TRAINING_DATA = "ark:train/spk2utt ark:train/ivector.ark"

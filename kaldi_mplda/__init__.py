@@ -8,7 +8,7 @@ from kaldi_mplda.errors import DataWarning, InputError
 if TYPE_CHECKING:
     from kaldi_mplda.enrollment import Enrollment
     from kaldi_mplda.estimator import MixturePlda
-    from kaldi_mplda.kaldi.calibration_file import (
+    from kaldi_mplda.formats.calibration_file import (
         load_calibration,
         load_fusion,
         save_calibration,
@@ -43,12 +43,12 @@ _HOMES = {
     "MixturePlda": "estimator",
     "Quality": "scores.calibration",
     "fit_fusion": "scores.fusion",
-    "load_fusion": "kaldi.calibration_file",
-    "save_fusion": "kaldi.calibration_file",
+    "load_fusion": "formats.calibration_file",
+    "save_fusion": "formats.calibration_file",
     "Utterances": "utterances",
-    "load_calibration": "kaldi.calibration_file",
+    "load_calibration": "formats.calibration_file",
     "num_threads": "parallel",
-    "save_calibration": "kaldi.calibration_file",
+    "save_calibration": "formats.calibration_file",
 }
 
 

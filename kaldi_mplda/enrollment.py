@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.inference.gallery import Gallery, Match
-from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.parallel import serial_blas
+from kaldi_mplda.scoring.scorer import Scorer
+from kaldi_mplda.speakers.gallery import Gallery, Match
 from kaldi_mplda.utterances import Speakers, Utterances, as_utterances, sorted_labels
 
 
@@ -125,7 +125,7 @@ class Enrollment:
 
         The folder is new, or one that was saved before, which is then replaced.
         """
-        from kaldi_mplda.kaldi.speaker_folder import write_speakers
+        from kaldi_mplda.formats.speaker_folder import write_speakers
 
         with self._saving:  # or a slower thread could put back a speaker who has been removed
             write_speakers(os.fspath(folder), self._gallery.contents())
@@ -136,7 +136,7 @@ class Enrollment:
 
         Their labels are now text, and each recording is named by its first key in the tables.
         """
-        from kaldi_mplda.kaldi.speaker_folder import read_speakers
+        from kaldi_mplda.formats.speaker_folder import read_speakers
 
         with self._saving:
             loaded = Enrollment(self._scorer, read_speakers(os.fspath(folder)))

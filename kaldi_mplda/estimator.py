@@ -12,19 +12,19 @@ from numpy.typing import ArrayLike
 from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.enrollment import Enrollment
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.inference.binding import BoundCalibration
-from kaldi_mplda.inference.clustering import diarize
-from kaldi_mplda.inference.discovery import cluster
-from kaldi_mplda.inference.recording import RecordingScorer
-from kaldi_mplda.inference.scorer import Scorer
-from kaldi_mplda.kaldi.model_file import model_bytes, read_model
+from kaldi_mplda.formats.model_file import model_bytes, read_model
 from kaldi_mplda.kaldi.streams import open_output
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.kaldi_plda import KaldiExport, export
 from kaldi_mplda.model.summary import summary
 from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.scores.metrics import check_flags
+from kaldi_mplda.scoring.binding import BoundCalibration
+from kaldi_mplda.scoring.recording import RecordingScorer
+from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.settings import SCORING, TRAINING, ScoringSettings, TrainingSettings
+from kaldi_mplda.speakers.clustering import diarize
+from kaldi_mplda.speakers.discovery import cluster
 from kaldi_mplda.training.adaptation import adapt
 from kaldi_mplda.training.kaldi_update import Scales, kaldi_update
 from kaldi_mplda.training.train import train

@@ -16,7 +16,7 @@ from kaldi_mplda.limits import MAX_COMPONENTS, MAX_DIMENSION, MAX_ITERATIONS
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from kaldi_mplda.inference.binding import BoundCalibration
+    from kaldi_mplda.scoring.binding import BoundCalibration
     from kaldi_mplda.utterances import Utterances
 
 ALIGNMENTS = ("snr", "hard", "vector", "posteriors")

@@ -221,8 +221,8 @@ class Speakers:
         with np.errstate(invalid="ignore"):
             return self.sum(weights * np.nan_to_num(column)) / self.sum(weights * ~np.isnan(column))
 
-    def votes(self) -> Floats:
-        return votes(recordings(self.owners, self.utterances.originals))
+    def copy_weights(self) -> Floats:
+        return copy_weights(recordings(self.owners, self.utterances.originals))
 
 
 def recordings(speakers: Ints, originals: NDArray[Any] | None) -> Ints:
@@ -237,7 +237,7 @@ def recordings(speakers: Ints, originals: NDArray[Any] | None) -> Ints:
     return np.unique(pairs, return_inverse=True)[1]
 
 
-def votes(numbers: Ints) -> Floats:
+def copy_weights(numbers: Ints) -> Floats:
     """What each utterance counts for, given its recording's number: copies add up to 1."""
     return 1 / np.bincount(numbers)[numbers]
 

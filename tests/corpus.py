@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kaldi_mplda.kaldi.joins import join_tables
+from kaldi_mplda.formats.joins import join_tables
 from kaldi_mplda.kaldi.tables import read_floats, read_tokens
 from kaldi_mplda.kaldi.vectors import read_vectors
 from kaldi_mplda.simulation import Simulator

@@ -19,10 +19,10 @@ import numpy as np
 import pytest
 
 from kaldi_mplda import InputError, MixturePlda, Quality, Utterances, load_calibration, load_fusion
+from kaldi_mplda.formats.trials import read_trials
 from kaldi_mplda.kaldi import vectors as vector_tables
 from kaldi_mplda.kaldi.score_files import LabelledTrials, ScoredTrials
 from kaldi_mplda.kaldi.tables import read_counts, read_floats, read_token_lists
-from kaldi_mplda.kaldi.trials import read_trials
 from kaldi_mplda.kaldi.vectors import open_vectors, read_vector, read_vectors
 
 SAVED = Path(__file__).parent / "saved/v1"

@@ -20,7 +20,7 @@ from scipy.optimize import linear_sum_assignment
 
 from kaldi_mplda import InputError
 from kaldi_mplda.arrays import Floats, Ints, group_rows
-from kaldi_mplda.kaldi.rttm import rttm_text
+from kaldi_mplda.formats.rttm import rttm_text
 from kaldi_mplda.kaldi.segments import Segment
 from kaldi_mplda.kaldi.tables import read_tokens
 
@@ -102,7 +102,7 @@ def measure(data: Dataset, report: Report, arguments: Namespace) -> None:
     meetings.write(folder)
     meetings.write_rttm(folder / "reference.rttm", meetings.side.speakers)
     labels = {"kaldi": min(kaldi_labels(kaldi, meetings), key=meetings.error)}
-    meetings.write_rttm(folder / "kaldi.rttm", labels["kaldi"])
+    meetings.write_rttm(folder / "formats.rttm", labels["kaldi"])
     model.save(folder / "mplda")
     for system, options in {
         "cosine": "--mean=train/mean builtin:cosine",

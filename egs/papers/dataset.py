@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kaldi_mplda import InputError, MixturePlda, Utterances
 from kaldi_mplda.arrays import Bools, Floats, Ints
 from kaldi_mplda.errors import examples
-from kaldi_mplda.kaldi.joins import join_tables
+from kaldi_mplda.formats.joins import join_tables
 from kaldi_mplda.kaldi.score_files import LabelledTrials
 from kaldi_mplda.kaldi.tables import read_tokens
 from kaldi_mplda.kaldi.vectors import read_vectors

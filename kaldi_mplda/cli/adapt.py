@@ -11,8 +11,8 @@ from kaldi_mplda.kaldi.streams import open_output
 def run(options: SimpleNamespace, source: str, rspecifier: str, target: str) -> None:
     from kaldi_mplda import MixturePlda
     from kaldi_mplda.cli.inputs import model_tables, scoring_arguments
-    from kaldi_mplda.kaldi.joins import Grouping, join_tables, read_usable_vectors
-    from kaldi_mplda.kaldi.model_file import model_bytes
+    from kaldi_mplda.formats.joins import Grouping, join_tables, read_usable_vectors
+    from kaldi_mplda.formats.model_file import model_bytes
 
     with open_output(target) as stream:
         model = MixturePlda.load(source)

@@ -19,7 +19,7 @@ def calibrate(
     from kaldi_mplda import MixturePlda, save_calibration
     from kaldi_mplda.cli.inputs import Sides
     from kaldi_mplda.cli.qualities import EVERY_QUALITY, describe_needs
-    from kaldi_mplda.kaldi.trials import TARGET
+    from kaldi_mplda.formats.trials import TARGET
 
     mplda = MixturePlda.load(model)
     sides = Sides(options, mplda.backend, enroll, test, EVERY_QUALITY)

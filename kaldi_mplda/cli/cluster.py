@@ -12,14 +12,14 @@ from kaldi_mplda.kaldi.streams import display_name, open_output
 
 if TYPE_CHECKING:
     from kaldi_mplda import MixturePlda
-    from kaldi_mplda.kaldi.joins import Grouping, Table
+    from kaldi_mplda.formats.joins import Grouping, Table
     from kaldi_mplda.kaldi.segments import Segment
 
 
 def cluster(options: SimpleNamespace, model: str, rspecifier: str, wspecifier: str) -> None:
     from kaldi_mplda import MixturePlda
-    from kaldi_mplda.kaldi.joins import read_usable_vectors
-    from kaldi_mplda.kaldi.rttm import rttm_text
+    from kaldi_mplda.formats.joins import read_usable_vectors
+    from kaldi_mplda.formats.rttm import rttm_text
     from kaldi_mplda.kaldi.segments import read_segments
     from kaldi_mplda.kaldi.writers import open_table
 
@@ -57,7 +57,7 @@ def _whole_table(
     options: SimpleNamespace, mplda: "MixturePlda", vectors: "Table"
 ) -> dict[str, str]:
     from kaldi_mplda.cli.inputs import model_tables, scoring_arguments
-    from kaldi_mplda.kaldi.joins import join_tables
+    from kaldi_mplda.formats.joins import join_tables
 
     utterances = join_tables(vectors, model_tables(options, "", mplda.backend))
     arguments = scoring_arguments(options, mplda.backend)
@@ -73,7 +73,7 @@ def _whole_table(
 def _recordings(
     options: SimpleNamespace, vectors: "Table", segments: dict[str, "Segment"]
 ) -> "Grouping":
-    from kaldi_mplda.kaldi.joins import Grouping
+    from kaldi_mplda.formats.joins import Grouping
     from kaldi_mplda.kaldi.side_tables import WordTable
 
     if options.reco2utt:
@@ -107,8 +107,8 @@ def _by_recording(
 ) -> dict[str, str]:
     """As in Kaldi, a recording's speakers are numbered from 1."""
     from kaldi_mplda.cli.inputs import Recordings
-    from kaldi_mplda.inference.clustering import diarize
-    from kaldi_mplda.kaldi.joins import read_column
+    from kaldi_mplda.formats.joins import read_column
+    from kaldi_mplda.speakers.clustering import diarize
 
     recordings, names = Recordings(options, mplda.backend, vectors, grouping), grouping.names
     counts = dict.fromkeys(names, options.num_speakers)

@@ -47,9 +47,9 @@ def _readings(options: SimpleNamespace, rspecifier: str) -> dict[str, "SnrReadin
     """Each utterance in order, with its reading or the reason why it has none."""
     from kaldi_mplda.audio import Span, VadDecisions, measure_spans
     from kaldi_mplda.audio.decisions import as_decisions
+    from kaldi_mplda.formats.wave import Recording, choose_channel
     from kaldi_mplda.kaldi.segments import Segment, read_segments
     from kaldi_mplda.kaldi.tables import read_table
-    from kaldi_mplda.kaldi.wave import Recording, choose_channel
     from kaldi_mplda.kaldi.wave_tables import map_recordings, wave_entries
 
     vad = options.vad and read_table(options.vad, lambda reader: as_decisions(reader.vector()))

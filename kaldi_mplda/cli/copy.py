@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def copy(options: SimpleNamespace, source: str, target: str) -> None:
     from kaldi_mplda import MixturePlda
-    from kaldi_mplda.kaldi.model_file import model_bytes
+    from kaldi_mplda.formats.model_file import model_bytes
 
     model = MixturePlda.load(source).smoothed(options.smoothing)
     if options.export_mean or options.export_transform or options.export_second_transform:
@@ -28,7 +28,7 @@ def copy(options: SimpleNamespace, source: str, target: str) -> None:
 
 
 def _exported(parts: "KaldiExport", options: SimpleNamespace, target: str) -> dict[str, bytes]:
-    from kaldi_mplda.kaldi.model_file import array_bytes, plda_bytes
+    from kaldi_mplda.formats.model_file import array_bytes, plda_bytes
 
     files = {target: plda_bytes(parts.plda, options.binary)}
     for name in ("mean", "transform", "second_transform"):

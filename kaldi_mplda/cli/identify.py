@@ -17,7 +17,7 @@ def identify(options: SimpleNamespace, model: str, enroll: str, test: str, outpu
     from kaldi_mplda import MixturePlda
     from kaldi_mplda.arrays import blocks
     from kaldi_mplda.cli.inputs import Sides, read_calibration
-    from kaldi_mplda.kaldi.trial_rows import Batch
+    from kaldi_mplda.formats.trial_rows import Batch
 
     with open_output(output) as stream:
         mplda, (calibration, qualities) = MixturePlda.load(model), read_calibration(options)

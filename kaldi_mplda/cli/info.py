@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def info(options: SimpleNamespace, model: str) -> None:
-    from kaldi_mplda.kaldi.model_file import read_model
+    from kaldi_mplda.formats.model_file import read_model
     from kaldi_mplda.model.summary import summary
 
     backend = read_model(model)

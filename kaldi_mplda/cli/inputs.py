@@ -9,16 +9,16 @@ import numpy as np
 from kaldi_mplda.cli.common import TABLES, given_tables, setting_values
 from kaldi_mplda.cli.qualities import needed_columns
 from kaldi_mplda.errors import InputError, naming, quoted
-from kaldi_mplda.inference.binding import BoundCalibration
-from kaldi_mplda.inference.recording import RecordingScorer
-from kaldi_mplda.inference.scorer import Scorer
-from kaldi_mplda.kaldi.calibration_file import load_calibration
-from kaldi_mplda.kaldi.joins import Grouping, Table, join_tables, read_usable_vectors
-from kaldi_mplda.kaldi.trial_rows import Keys, TrialRows
+from kaldi_mplda.formats.calibration_file import load_calibration
+from kaldi_mplda.formats.joins import Grouping, Table, join_tables, read_usable_vectors
+from kaldi_mplda.formats.trial_rows import Keys, TrialRows
 from kaldi_mplda.kaldi.vectors import read_vector
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.parallel import parallel_imap, parallel_map
 from kaldi_mplda.progress import progress
+from kaldi_mplda.scoring.binding import BoundCalibration
+from kaldi_mplda.scoring.recording import RecordingScorer
+from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.settings import SCORING, ScoringSettings
 from kaldi_mplda.utterances import Speakers, Utterances
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kaldi_mplda.cli.common import TABLES, given_tables
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.kaldi.joins import read_column
+from kaldi_mplda.formats.joins import read_column
 from kaldi_mplda.kaldi.score_files import TrialList
 from kaldi_mplda.scores.calibration import Calibration, Quality
 from kaldi_mplda.utterances import Utterances

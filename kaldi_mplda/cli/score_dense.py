@@ -10,8 +10,8 @@ def score_dense(
     options: SimpleNamespace, model: str, reco2utt: str, rspecifier: str, wspecifier: str
 ) -> None:
     from kaldi_mplda.cli.inputs import Recordings
-    from kaldi_mplda.kaldi.joins import Grouping, read_usable_vectors
-    from kaldi_mplda.kaldi.model_file import read_model
+    from kaldi_mplda.formats.joins import Grouping, read_usable_vectors
+    from kaldi_mplda.formats.model_file import read_model
     from kaldi_mplda.kaldi.writers import open_table
 
     with open_table(wspecifier) as table:

@@ -20,8 +20,8 @@ from kaldi_mplda.settings import TRAINING
 
 def run(options: SimpleNamespace, *arguments: str) -> None:
     from kaldi_mplda import MixturePlda
-    from kaldi_mplda.kaldi.joins import Grouping, join_tables, read_usable_vectors
-    from kaldi_mplda.kaldi.model_file import model_bytes
+    from kaldi_mplda.formats.joins import Grouping, join_tables, read_usable_vectors
+    from kaldi_mplda.formats.model_file import model_bytes
     from kaldi_mplda.training.train import needs_snr, takes_snr
 
     if len(arguments) not in (2, 3) or (len(arguments) == 2) != bool(options.utt2spk):

@@ -31,7 +31,7 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
 
     from kaldi_mplda.audio import NoiseMixer, to_int16
     from kaldi_mplda.audio.samples import as_samples, pick_channel
-    from kaldi_mplda.kaldi.wave import Recording, choose_channel, encode_wave
+    from kaldi_mplda.formats.wave import Recording, choose_channel, encode_wave
     from kaldi_mplda.kaldi.wave_tables import WaveEntry, map_recordings, wave_entries
     from kaldi_mplda.kaldi.writers import TableWriter, open_table
 
@@ -88,7 +88,7 @@ def _read_noises(name: str) -> UserDict[str, Any]:
     """Map keys to (samples, rate). A script's files are read at each look-up, so it may list more
     audio than memory holds. What the 'p' flag forgives has no samples, and so is never used."""
     from kaldi_mplda.audio.samples import as_samples, check_rate, pick_channel
-    from kaldi_mplda.kaldi.wave import Recording
+    from kaldi_mplda.formats.wave import Recording
     from kaldi_mplda.kaldi.wave_tables import WaveEntry, wave_entries
 
     def read(_: str, audio: Recording) -> tuple[Any, int]:

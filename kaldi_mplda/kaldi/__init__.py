@@ -1,1 +1,1 @@
-"""Kaldi's conventions: options, logs, streams, tables, trial lists and model files."""
+"""Kaldi's own conventions: options, streams, tables and objects."""

@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Bools, Floats, Ints
 from kaldi_mplda.errors import InputError, memory_for, missing_keys, quoted, warn
-from kaldi_mplda.kaldi.streams import display_name
-from kaldi_mplda.kaldi.trial_rows import Batch, Keys
-from kaldi_mplda.kaldi.trials import (
+from kaldi_mplda.formats.trial_rows import Batch, Keys
+from kaldi_mplda.formats.trials import (
     KNOWN_NONTARGET,
     NONTARGET,
     TARGET,
@@ -25,7 +24,8 @@ from kaldi_mplda.kaldi.trials import (
     first_conflict,
     map_trials,
 )
-from kaldi_mplda.kaldi.words import Words
+from kaldi_mplda.formats.words import Words
+from kaldi_mplda.kaldi.streams import display_name
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from itertools import chain
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints
-from kaldi_mplda.kaldi.columns import plain_lines
+from kaldi_mplda.formats.columns import plain_lines
+from kaldi_mplda.formats.words import Words
 from kaldi_mplda.kaldi.streams import Buffer
 from kaldi_mplda.kaldi.text import line_blocks
-from kaldi_mplda.kaldi.words import Words
 from kaldi_mplda.parallel import parallel_map
 
 

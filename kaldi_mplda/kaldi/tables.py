@@ -60,8 +60,8 @@ def read_tokens(rspecifier: str) -> dict[str, str]:
 
 def read_number_table(rspecifier: str) -> "NumberTable":
     """As `read_floats`, with no Python object for each key."""
+    from kaldi_mplda.formats.words import Words
     from kaldi_mplda.kaldi.side_tables import NumberTable, plain_table
-    from kaldi_mplda.kaldi.words import Words
 
     source = parse_rspecifier(rspecifier)
     data = load(source)

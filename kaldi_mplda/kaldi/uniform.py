@@ -78,8 +78,8 @@ def decode_text(data: bytes) -> tuple[list[str], Floats] | None:
 
 
 def _decode_lines(data: bytes) -> tuple[list[str], Floats] | None:
-    from kaldi_mplda.kaldi.columns import plain_lines
-    from kaldi_mplda.kaldi.words import Words
+    from kaldi_mplda.formats.columns import plain_lines
+    from kaldi_mplda.formats.words import Words
 
     lines = plain_lines(data)
     if not lines or np.ptp(lines.widths) or not 1 <= lines.widths[0] - 3 <= MAX_DIMENSION:

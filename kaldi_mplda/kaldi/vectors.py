@@ -16,8 +16,8 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
 from kaldi_mplda.errors import InputError, memory_for, naming, quoted
+from kaldi_mplda.formats.embeddings import ZIP_MARK, npz_entries, read_embedding
 from kaldi_mplda.kaldi.archive import duplicate_key, entries, load
-from kaldi_mplda.kaldi.embeddings import ZIP_MARK, npz_entries, read_embedding
 from kaldi_mplda.kaldi.objects import Reader
 from kaldi_mplda.kaldi.overwrites import reading
 from kaldi_mplda.kaldi.specifiers import Rspecifier, parse_rspecifier

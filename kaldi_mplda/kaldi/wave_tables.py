@@ -8,10 +8,10 @@ from functools import partial
 from typing import IO, TypeVar
 
 from kaldi_mplda.errors import InputError, naming, quoted, warn
+from kaldi_mplda.formats.wave import Recording, open_recording, take_recording
 from kaldi_mplda.kaldi.archive import archive_entries, load, parse_script
 from kaldi_mplda.kaldi.specifiers import Rspecifier, parse_rspecifier
 from kaldi_mplda.kaldi.streams import open_input
-from kaldi_mplda.kaldi.wave import Recording, open_recording, take_recording
 from kaldi_mplda.limits import MAX_KEY_BYTES
 from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress

@@ -11,16 +11,16 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import warn
-from kaldi_mplda.inference.clustering import PLACE, find_speakers, neighbourhoods, recordings_of
-from kaldi_mplda.inference.discovery import Domain, moved_centre
-from kaldi_mplda.inference.preparation import gate_weights
-from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.linalg import gram, leading_factors
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.scoring.preparation import gate_weights
+from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.settings import PLAIN, ScoringSettings
+from kaldi_mplda.speakers.clustering import PLACE, find_speakers, neighbourhoods, recordings_of
+from kaldi_mplda.speakers.discovery import Domain, moved_centre
 from kaldi_mplda.training.calibrating import renew_calibration
 from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.fitting import imaginary_vectors

@@ -7,7 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, group_means
-from kaldi_mplda.inference.calibrated import (
+from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.quality import N_FEATURES, TOP_SHARES, StoredCalibration, features
+from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.scores.regression import Fit, PreparedCalibration, regress, thin_trials
+from kaldi_mplda.scoring.calibrated import (
     MEANS,
     POOLED,
     SINGLE,
@@ -15,12 +19,8 @@ from kaldi_mplda.inference.calibrated import (
     describe,
     enroll_terms,
 )
-from kaldi_mplda.inference.preparation import Preparer
-from kaldi_mplda.inference.scorer import raw_scorer
-from kaldi_mplda.model.backend import Backend
-from kaldi_mplda.model.quality import N_FEATURES, TOP_SHARES, StoredCalibration, features
-from kaldi_mplda.parallel import parallel_map
-from kaldi_mplda.scores.regression import Fit, PreparedCalibration, regress, thin_trials
+from kaldi_mplda.scoring.preparation import Preparer
+from kaldi_mplda.scoring.scorer import raw_scorer
 from kaldi_mplda.training.held_out import HeldOut
 from kaldi_mplda.utterances import Speakers
 

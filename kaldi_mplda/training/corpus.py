@@ -6,7 +6,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, sample_rows, shuffle_keys
 from kaldi_mplda.parallel import cached_property
-from kaldi_mplda.utterances import Utterances, recordings, votes
+from kaldi_mplda.utterances import Utterances, copy_weights, recordings
 
 SAMPLE_SPEAKERS, _SAMPLE_VECTORS = 1500, 18_000
 
@@ -32,8 +32,8 @@ class Corpus:
         return recordings(self.speakers, self.utterances.originals)
 
     @cached_property
-    def votes(self) -> Floats:
-        return votes(self.recordings)[:, None]
+    def copy_weights(self) -> Floats:
+        return copy_weights(self.recordings)[:, None]
 
     def sample_rows(self, n_speakers: int = SAMPLE_SPEAKERS, n_each: int | None = None) -> Ints:
         """At most `n_each` utterances of at most `n_speakers` speakers, speaker by speaker.

@@ -4,12 +4,12 @@ import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, sample_rows
 from kaldi_mplda.errors import warn
-from kaldi_mplda.inference.checks import training_ranges
 from kaldi_mplda.linalg import gram, square_root
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import STEPS, Preprocessing
+from kaldi_mplda.scoring.checks import training_ranges
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.em import scarcity
 from kaldi_mplda.training.training_set import TrainingSet
@@ -65,7 +65,7 @@ def _level_plda(data: TrainingSet, level: Bools, settings: TrainingSettings) -> 
     if (np.bincount(speakers[level]) > 1).sum() < 2:
         warn("a noise level lacks speakers with 2 or more utterances; its PLDA uses all levels")
         return data.mixture(settings, True)
-    stats = data.gather(speakers, level[:, None] * data.corpus.votes)
+    stats = data.gather(speakers, level[:, None] * data.corpus.copy_weights)
     return data.shrunk(data.run_em(stats, settings), stats, settings)
 
 

@@ -15,11 +15,11 @@ from kaldi_mplda.arrays import (
     sample_rows,
     thinned,
 )
-from kaldi_mplda.inference.preparation import Preparer
-from kaldi_mplda.inference.scorer import raw_scorer
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.local_steps import cluster_speakers
 from kaldi_mplda.parallel import cached_property, parallel_map
+from kaldi_mplda.scoring.preparation import Preparer
+from kaldi_mplda.scoring.scorer import raw_scorer
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.fitting import fit_backend

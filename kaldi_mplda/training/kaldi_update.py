@@ -6,11 +6,11 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.inference.preparation import gate_weights
 from kaldi_mplda.limits import MAX_FACTORS
 from kaldi_mplda.linalg import diagonalise, gram, leading_factors, square_root, symmetric
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.scoring.preparation import gate_weights
 from kaldi_mplda.training.statistics import accumulate
 from kaldi_mplda.utterances import Utterances
 

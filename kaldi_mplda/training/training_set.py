@@ -124,7 +124,7 @@ class TrainingSet:
 
     @property
     def has_copies(self) -> bool:
-        return bool(self.corpus.votes.min() < 1)
+        return bool(self.corpus.copy_weights.min() < 1)
 
     @cached_property
     def mean(self) -> Floats:
@@ -139,12 +139,12 @@ class TrainingSet:
             return self._source.pooled
         if self.final and self._gathered:
             return next(iter(self._gathered.values())).pooled()
-        return self.gather(self.corpus.speakers, self.corpus.votes)
+        return self.gather(self.corpus.speakers, self.corpus.copy_weights)
 
     def statistics(self, settings: TrainingSettings) -> Statistics:
         """The statistics of all components."""
         if (kind := settings.gate) not in self._gathered:
-            weights = self.alignment(settings)[1] * self.corpus.votes
+            weights = self.alignment(settings)[1] * self.corpus.copy_weights
             self._gathered[kind] = self.gather(self.corpus.speakers, weights)
         return self._gathered[kind]
 

@@ -16,8 +16,8 @@ import soundfile
 from kaldi_mplda.audio import Span, measure_spans
 from kaldi_mplda.audio.samples import as_samples
 from kaldi_mplda.errors import DataWarning, InputError
+from kaldi_mplda.formats.wave import encode_wave, open_recording
 from kaldi_mplda.kaldi.segments import Segment, read_segments
-from kaldi_mplda.kaldi.wave import encode_wave, open_recording
 from kaldi_mplda.kaldi.wave_tables import wave_entries
 
 RAMP = (np.arange(-1200, 1200) * 13).astype(np.int16)

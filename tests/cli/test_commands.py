@@ -121,7 +121,7 @@ def test_scores_equal_python_and_keep_their_order(sh, corpus):
 
 def test_trials_stream_through_in_batches(monkeypatch):
     from kaldi_mplda.cli import score
-    from kaldi_mplda.kaldi import columns
+    from kaldi_mplda.formats import columns
 
     monkeypatch.setattr(columns, "CHUNK_BYTES", 1000)
     monkeypatch.setattr(score, "_BATCH_TRIALS", 100)

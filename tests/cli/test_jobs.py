@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kaldi_mplda import MixturePlda, Quality, fit_fusion
-from kaldi_mplda.kaldi import joins
+from kaldi_mplda.formats import joins
 from tests.corpus import DATA, SNR, TABLES, TRAIN, read_keys, read_scores, read_side
 
 pytestmark = pytest.mark.usefixtures("corpus")

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from kaldi_mplda import DataWarning, InputError
-from kaldi_mplda.kaldi import columns
+from kaldi_mplda.formats import columns
+from kaldi_mplda.formats.trials import read_trials
 from kaldi_mplda.kaldi.score_files import LabelledTrials, ScoredTrials
-from kaldi_mplda.kaldi.trials import read_trials
 
 NIST = "modelid\tsegmentid"
 UNLABELLED = {

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from kaldi_mplda import DataWarning, InputError
-from kaldi_mplda.kaldi import columns, vectors
+from kaldi_mplda.formats import columns
+from kaldi_mplda.formats.trials import KNOWN_NONTARGET, NONTARGET, TARGET, read_trials
+from kaldi_mplda.kaldi import vectors
 from kaldi_mplda.kaldi.tables import (
     read_counts,
     read_floats,
@@ -21,7 +23,6 @@ from kaldi_mplda.kaldi.tables import (
     read_tokens,
     read_word_table,
 )
-from kaldi_mplda.kaldi.trials import KNOWN_NONTARGET, NONTARGET, TARGET, read_trials
 from kaldi_mplda.kaldi.vectors import read_vectors
 from kaldi_mplda.kaldi.writers import open_table
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kaldi_mplda import InputError
-from kaldi_mplda.kaldi import trial_rows, words
-from kaldi_mplda.kaldi.columns import Lines
-from kaldi_mplda.kaldi.trial_rows import Batch, Keys, TrialRows
+from kaldi_mplda.formats import trial_rows, words
+from kaldi_mplda.formats.columns import Lines
+from kaldi_mplda.formats.trial_rows import Batch, Keys, TrialRows
 
 
 @given(st.lists(st.sampled_from([*"ab é\t\n\r\0\v", "\r\n", "word "])))

@@ -8,9 +8,10 @@ LAYERS = [
     {"cli"},
     {"estimator", "simulation"},
     {"enrollment"},
-    {"kaldi"},
+    {"kaldi", "formats"},
     {"training"},
-    {"inference"},
+    {"speakers"},
+    {"scoring"},
     {"model", "scores", "audio"},
 ]
 
@@ -29,6 +30,7 @@ def test_no_module_imports_from_a_layer_above_or_beside_it():
     for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
         own = file.relative_to(package).parts[0].removesuffix(".py")
         for other in re.findall(r"(?:from|import) kaldi_mplda\.(\w+)", _running(file)):
-            assert other == own or depth(other) > depth(own) or depth(other) == len(LAYERS), file
+            beside = other == own or {own, other} == {"kaldi", "formats"}
+            assert beside or depth(other) > depth(own) or depth(other) == len(LAYERS), file
             checked += 1
     assert checked > 100

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from kaldi_mplda.kaldi.wave import open_recording
+from kaldi_mplda.formats.wave import open_recording
 from tests.recipes import miniature_sre12 as miniature
 
 SYSTEMS = ["kaldi", "plda", "hard", "soft", "fast", "default"]

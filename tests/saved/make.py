@@ -21,7 +21,7 @@ from kaldi_mplda import (
     save_calibration,
     save_fusion,
 )
-from kaldi_mplda.kaldi.model_file import plda_bytes
+from kaldi_mplda.formats.model_file import plda_bytes
 from kaldi_mplda.model.local_steps import LocalWhitening
 from kaldi_mplda.simulation import Simulator
 

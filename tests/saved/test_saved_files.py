@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kaldi_mplda import InputError, MixturePlda, load_calibration, save_calibration
-from kaldi_mplda.kaldi import calibration_file, model_file
+from kaldi_mplda.formats import calibration_file, model_file
 from tests.saved.make import scores_of
 
 HERE = Path(__file__).parent

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from kaldi_mplda.cli.evaluate import PROGRAM
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.kaldi import columns
+from kaldi_mplda.formats import columns
 from kaldi_mplda.kaldi.score_files import LabelledTrials
 from kaldi_mplda.scores.metrics import compute_metrics
 

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 
 from kaldi_mplda import DataWarning, InputError, MixturePlda, Utterances
 from kaldi_mplda.arrays import group_means
-from kaldi_mplda.inference import clustering
 from kaldi_mplda.model.local_steps import Crowding, LocalCentring
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Simulator
+from kaldi_mplda.speakers import clustering
 from tests.corpus import pairwise_f1
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")

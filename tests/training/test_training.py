@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from kaldi_mplda import DataWarning, InputError, MixturePlda, Utterances
-from kaldi_mplda.inference import normalisation
 from kaldi_mplda.scores.metrics import compute_metrics
+from kaldi_mplda.scoring import normalisation
 from kaldi_mplda.simulation import Sample, Simulator
 from kaldi_mplda.training import training_set
 

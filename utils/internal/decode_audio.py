@@ -8,10 +8,10 @@ from kaldi_mplda.audio.samples import as_samples, check_rate, peak, pick_channel
 from kaldi_mplda.audio.spans import MAX_OVERSHOOT
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError, examples, quoted
+from kaldi_mplda.formats.wave import Recording, encode_wave
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.segments import Segment, read_segments
 from kaldi_mplda.kaldi.tables import read_tokens
-from kaldi_mplda.kaldi.wave import Recording, encode_wave
 from kaldi_mplda.kaldi.wave_tables import map_recordings, wave_entries
 from kaldi_mplda.kaldi.writers import open_table
 

@@ -18,8 +18,8 @@ from data_dir import Trial, find_files, write_folder, write_lines, write_table, 
 
 from kaldi_mplda.cli.program import log
 from kaldi_mplda.errors import InputError, naming
+from kaldi_mplda.formats.wave import open_recording
 from kaldi_mplda.kaldi.options import Option
-from kaldi_mplda.kaldi.wave import open_recording
 
 OPTIONS = [
     Option("genders", "male female", "The groups that get a system each, or pooled"),

@@ -11,7 +11,7 @@ from data_dir import GENDERS, Trial, can_evaluate, write_folder, write_table, wr
 
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError, examples, quoted, warn
-from kaldi_mplda.kaldi import trials as trial_lists
+from kaldi_mplda.formats import trials as trial_lists
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.tables import read_floats, read_tokens
 from kaldi_mplda.kaldi.vectors import VectorTable, read_vectors

@@ -11,11 +11,11 @@ from typing import Protocol
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
-from kaldi_mplda.inference import preparation
-from kaldi_mplda.inference.preparation import IMPOSSIBLE, Features, Prepared, Preparer
-from kaldi_mplda.inference.speaker_models import Group, OneVector, enrollment_groups
 from kaldi_mplda.linalg import log_sum_exp, row_dots
 from kaldi_mplda.parallel import cached_property, parallel_map
+from kaldi_mplda.scoring import preparation
+from kaldi_mplda.scoring.preparation import IMPOSSIBLE, Features, Prepared, Preparer
+from kaldi_mplda.scoring.speaker_models import Group, OneVector, enrollment_groups
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _TEST_COLUMNS = 512

@@ -7,9 +7,9 @@ import numpy as np
 
 from kaldi_mplda.arrays import Ints
 from kaldi_mplda.errors import InputError, naming, quoted
+from kaldi_mplda.formats.words import Words
 from kaldi_mplda.kaldi.streams import display_name, open_input
 from kaldi_mplda.kaldi.text import decode, without_mark
-from kaldi_mplda.kaldi.words import Words
 from kaldi_mplda.limits import MAX_KEY_BYTES
 
 CHUNK_BYTES = 1 << 20

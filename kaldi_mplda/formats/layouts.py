@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from kaldi_mplda.errors import InputError, quoted
-from kaldi_mplda.kaldi.columns import Lines
+from kaldi_mplda.formats.columns import Lines
 
 # Each spelling of a label, and Kaldi's word for it.
 DIGIT_LABELS = {"1": "target", "0": "nontarget"}

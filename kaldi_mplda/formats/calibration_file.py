@@ -3,12 +3,18 @@
 from os import PathLike, fspath
 
 from kaldi_mplda.errors import InputError, naming, quoted
-from kaldi_mplda.inference.binding import ENROLMENTS, BoundCalibration
-from kaldi_mplda.kaldi.envelope import begin_file, open_file, read_array, read_choice, read_version
+from kaldi_mplda.formats.envelope import (
+    begin_file,
+    open_file,
+    read_array,
+    read_choice,
+    read_version,
+)
 from kaldi_mplda.kaldi.objects import Reader, Writer
 from kaldi_mplda.kaldi.streams import display_name, open_output
 from kaldi_mplda.scores.calibration import Calibration
 from kaldi_mplda.scores.fusion import Fusion
+from kaldi_mplda.scoring.binding import ENROLMENTS, BoundCalibration
 
 VERSION, FUSION_VERSION = 2, 1
 _ARRAYS = {

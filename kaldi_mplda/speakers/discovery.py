@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_means, sample_rows
-from kaldi_mplda.inference.clustering import find_speakers, recordings_of
-from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.linalg import gram
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.scoring.scorer import Scorer
+from kaldi_mplda.speakers.clustering import find_speakers, recordings_of
 from kaldi_mplda.utterances import Utterances, is_dominated
 
 _SAMPLE = 2000

@@ -3,8 +3,8 @@
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
-from kaldi_mplda.inference.kernels import RawScorer
 from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.scoring.kernels import RawScorer
 from kaldi_mplda.utterances import Utterances
 
 _PAIR_COST = 30  # one listed pair costs about as much as this many entries of a matrix

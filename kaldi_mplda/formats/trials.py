@@ -10,17 +10,17 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import InputError, quoted
-from kaldi_mplda.kaldi.columns import Lines, read_chunks
-from kaldi_mplda.kaldi.layouts import (
+from kaldi_mplda.formats.columns import Lines, read_chunks
+from kaldi_mplda.formats.layouts import (
     DIGIT_LABELS,
     WORD_LABELS,
     Layout,
     choose_layout,
     columns_option,
 )
+from kaldi_mplda.formats.words import Words
 from kaldi_mplda.kaldi.streams import display_name
 from kaldi_mplda.kaldi.text import number
-from kaldi_mplda.kaldi.words import Words
 from kaldi_mplda.parallel import parallel_imap
 
 Result = TypeVar("Result")

@@ -6,12 +6,12 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.errors import InputError, memory_for
-from kaldi_mplda.inference.scorer import Enrolled, Scorer
 from kaldi_mplda.limits import MAX_SEGMENTS
 from kaldi_mplda.linalg import spectrum
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.basic_steps import Lda
 from kaldi_mplda.model.kaldi_plda import transform_of
+from kaldi_mplda.scoring.scorer import PreparedSpeakers, Scorer
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _BLOCK_SCORES = 1 << 23
@@ -47,7 +47,7 @@ class RecordingScorer:
         if self.target_energy < 1:
             backend = _reduced(scorer.backend, segments.vectors, self.target_energy)
             scorer = Scorer(backend, scorer.settings)
-        enrolled = Enrolled(scorer, Speakers.of(segments))
+        enrolled = PreparedSpeakers(scorer, Speakers.of(segments))
         with memory_for(f"scoring {size} segments", "a pair takes 4 bytes, so split the recording"):
             scores = np.empty((size, size), np.float32)
         for columns in blocks(size, max(256, _BLOCK_SCORES // size)):

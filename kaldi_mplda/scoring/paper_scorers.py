@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows, run_starts
-from kaldi_mplda.inference.kernels import MixtureScorer, RawScorer
-from kaldi_mplda.inference.normalisation import in_blocks
-from kaldi_mplda.inference.preparation import Preparer
+from kaldi_mplda.scoring.kernels import MixtureScorer, RawScorer
+from kaldi_mplda.scoring.normalisation import in_blocks
+from kaldi_mplda.scoring.preparation import Preparer
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _BLOCK_SCORES = 1 << 23
@@ -20,8 +20,8 @@ class AveragingScorer:
     def __init__(self, prepare: Preparer, speakers: Speakers) -> None:
         self.speakers = speakers
         self._each = MixtureScorer(prepare, Speakers.of(speakers.utterances))
-        votes = speakers.votes()
-        self._shares = votes / speakers.sum(votes)[speakers.owners]
+        weights = speakers.copy_weights()
+        self._shares = weights / speakers.sum(weights)[speakers.owners]
 
     def matrix(self, test: Utterances) -> Floats:
         scores = np.empty((len(self.speakers), len(test)))

@@ -14,12 +14,12 @@ from kaldi_mplda.arrays import (
     shuffle_keys,
 )
 from kaldi_mplda.errors import InputError, memory_for, warn
-from kaldi_mplda.inference.recording import RecordingScorer
-from kaldi_mplda.inference.scorer import Scorer
 from kaldi_mplda.limits import MAX_CLUSTERED_SEGMENTS
 from kaldi_mplda.linalg import scaled_to_length
 from kaldi_mplda.parallel import parallel_imap, parallel_map
 from kaldi_mplda.progress import progress
+from kaldi_mplda.scoring.recording import RecordingScorer
+from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.utterances import Speakers, Utterances, recordings
 
 MATRIX_ROWS = 6000  # the most recordings whose every pair is scored at once

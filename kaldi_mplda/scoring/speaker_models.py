@@ -13,10 +13,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, group_rows, group_sums
-from kaldi_mplda.inference.preparation import ALL, Features, Prepared, Preparer
 from kaldi_mplda.linalg import row_dots
 from kaldi_mplda.model.bases import Bases
 from kaldi_mplda.parallel import parallel_map
+from kaldi_mplda.scoring.preparation import ALL, Features, Prepared, Preparer
 from kaldi_mplda.utterances import Speakers
 
 _POOLED_SPEAKERS = 256
@@ -167,7 +167,7 @@ def _pool(prepare: Preparer, speakers: Speakers) -> tuple[Floats, Floats, Floats
     bases = prepare.backend.mixture.bases
     weights = np.zeros((len(speakers.utterances), len(bases.means)))
     sums = np.zeros((len(speakers), bases.gains.shape[1]))
-    shares, owners = speakers.votes(), speakers.owners
+    shares, owners = speakers.copy_weights(), speakers.owners
     parts = prepare(speakers.utterances)
     for part in parts:
         present, numbers = np.unique(owners[part.rows], return_inverse=True)

@@ -8,10 +8,10 @@ import numpy as np
 
 from kaldi_mplda.arrays import Ints, is_every_row, take_rows
 from kaldi_mplda.errors import InputError, examples, missing_keys, quoted, warn
+from kaldi_mplda.formats.words import Words
 from kaldi_mplda.kaldi.side_tables import WordTable
 from kaldi_mplda.kaldi.tables import read_counts, read_number_table, read_word_table, table_name
 from kaldi_mplda.kaldi.vectors import StoredTable, VectorTable, open_vectors, read_vectors
-from kaldi_mplda.kaldi.words import Words
 from kaldi_mplda.utterances import Utterances, zero_rows
 
 Table = VectorTable | StoredTable

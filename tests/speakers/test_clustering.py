@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kaldi_mplda import InputError, MixturePlda, Utterances
-from kaldi_mplda.inference import clustering
-from kaldi_mplda.kaldi.rttm import turns
+from kaldi_mplda.formats.rttm import turns
 from kaldi_mplda.simulation import Simulator
+from kaldi_mplda.speakers import clustering
 from tests.corpus import pairwise_f1
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")

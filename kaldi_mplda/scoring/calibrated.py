@@ -3,10 +3,10 @@
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints
-from kaldi_mplda.inference.kernels import RawScorer
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.quality import StoredCalibration, features
 from kaldi_mplda.scores.regression import PreparedCalibration
+from kaldi_mplda.scoring.kernels import RawScorer
 from kaldi_mplda.utterances import Speakers, Utterances
 
 POOLED, MEANS, SINGLE = 0, 1, 2
@@ -33,9 +33,11 @@ class CalibratedScorer:
 
 def describe(backend: Backend, speakers: Speakers) -> tuple[Floats, Ints, Floats]:
     """Each speaker's mean measures, how it was enrolled, and its c (see `StoredCalibration`)."""
-    votes, counts = speakers.votes(), speakers.utterances.counts
-    totals = speakers.sum(votes)
-    measures = speakers.sum(votes[:, None] * backend.measure(speakers.utterances)) / totals[:, None]
+    weights, counts = speakers.copy_weights(), speakers.utterances.counts
+    totals = speakers.sum(weights)
+    measures = (
+        speakers.sum(weights[:, None] * backend.measure(speakers.utterances)) / totals[:, None]
+    )
     if counts is None:
         ways, sizes = np.where(speakers.sizes > 1, POOLED, SINGLE), [totals, speakers.sizes]
     else:

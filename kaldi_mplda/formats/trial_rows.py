@@ -10,9 +10,9 @@ import orjson
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError, missing_keys, quoted, warn
+from kaldi_mplda.formats.trials import UNLABELLED, Trials, first_conflict, map_trials
+from kaldi_mplda.formats.words import Words, interleaved
 from kaldi_mplda.kaldi.streams import display_name
-from kaldi_mplda.kaldi.trials import UNLABELLED, Trials, first_conflict, map_trials
-from kaldi_mplda.kaldi.words import Words, interleaved
 from kaldi_mplda.parallel import parallel_imap
 
 _WRITE_ROWS = 1 << 15

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kaldi_mplda import MixturePlda, Utterances, num_threads
-from kaldi_mplda.inference import kernels, preparation, routing, speaker_models
-from kaldi_mplda.inference.speaker_models import round_blends
+from kaldi_mplda.scoring import kernels, preparation, routing, speaker_models
+from kaldi_mplda.scoring.speaker_models import round_blends
 from tests.reference import (
     all_pairs,
     factor_terms,

@@ -62,7 +62,7 @@ def enrolment_of(speakers: Speakers) -> str:
     counts = speakers.utterances.counts
     if speakers.one_each:
         return "single" if counts is None or (counts == 1).all() else "means"
-    return "pooled" if (speakers.votes() == 1).all() else "pooled-copies"
+    return "pooled" if (speakers.copy_weights() == 1).all() else "pooled-copies"
 
 
 def _way_of(speakers: Speakers) -> str:

@@ -17,7 +17,7 @@ class CosineScorer:
         self.speakers, self._steps = speakers, steps
         self.enrolled = self._unit(speakers.utterances.vectors)
         if not speakers.one_each:
-            sums = speakers.sum(self.enrolled * speakers.votes()[:, None])
+            sums = speakers.sum(self.enrolled * speakers.copy_weights()[:, None])
             self.enrolled = _to_unit_length(sums)
 
     def matrix(self, test: Utterances) -> Floats:

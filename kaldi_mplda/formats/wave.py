@@ -18,8 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kaldi_mplda.errors import InputError, quoted, warn
-from kaldi_mplda.kaldi.streams import display_name, open_input, split_offset
-from kaldi_mplda.kaldi.wave_header import (
+from kaldi_mplda.formats.wave_header import (
     PCM,
     RIFF,
     WaveHeader,
@@ -30,6 +29,7 @@ from kaldi_mplda.kaldi.wave_header import (
     read_pieces,
     skip,
 )
+from kaldi_mplda.kaldi.streams import display_name, open_input, split_offset
 
 _KALDIIO = b"AUDI"  # of kaldiio's mark, AUDIO
 _SPOOL_MEMORY = 4 << 20
@@ -69,7 +69,7 @@ def open_recording(source: str | IO[bytes]) -> Iterator[Recording]:
         elif not start:
             stack.close()  # first, since a pipe's own failure says more
             raise InputError("there is no audio: the input is empty")
-        from kaldi_mplda.kaldi.wave_decoder import Decoder, checked_pieces
+        from kaldi_mplda.formats.wave_decoder import Decoder, checked_pieces
 
         if start != RIFF and not _is_whole_file(stream, len(start)):
             stream = stack.enter_context(_spool(checked_pieces(start, stream)))

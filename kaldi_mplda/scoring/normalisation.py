@@ -8,12 +8,12 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, blocks, sample_rows, scattered, shuffle_keys
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.inference.cosine import CosineScorer
-from kaldi_mplda.inference.kernels import RawScorer
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.local_steps import Crowding
 from kaldi_mplda.model.quality import TOP_SHARES
 from kaldi_mplda.parallel import cached_property, parallel_map
+from kaldi_mplda.scoring.cosine import CosineScorer
+from kaldi_mplda.scoring.kernels import RawScorer
 from kaldi_mplda.settings import ScoringSettings
 from kaldi_mplda.utterances import Speakers, Utterances, label_numbers
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.inference.scorer import Enrolled, Scorer
 from kaldi_mplda.parallel import cached_property
+from kaldi_mplda.scoring.scorer import PreparedSpeakers, Scorer
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _GROWTH = 4
@@ -35,7 +35,7 @@ class Match(NamedTuple):
 class _Segment:
     """Prepared speakers with their sorted `labels`. The rows that are `gone` no longer count."""
 
-    enrolled: Enrolled
+    enrolled: PreparedSpeakers
     labels: list[Any]
     gone: tuple[int, ...] = ()
 
@@ -181,7 +181,7 @@ class Gallery:
         return self._segment(*_gathered(segments))
 
     def _segment(self, speakers: Speakers, labels: list[Any], moments: Floats | None) -> _Segment:
-        enrolled = Enrolled(self.scorer, speakers, moments)
+        enrolled = PreparedSpeakers(self.scorer, speakers, moments)
         enrolled.warm_up()
         return _Segment(enrolled, labels)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, quoted
-from kaldi_mplda.kaldi.joins import Grouping, join_tables, read_usable_vectors
+from kaldi_mplda.formats.joins import Grouping, join_tables, read_usable_vectors
 from kaldi_mplda.kaldi.objects import BINARY_MARK, array_pieces
 from kaldi_mplda.limits import MAX_KEY_BYTES
 from kaldi_mplda.utterances import Speakers, recordings

@@ -7,19 +7,19 @@ import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, blocks
 from kaldi_mplda.errors import InputError, naming, warn
-from kaldi_mplda.inference.binding import BoundCalibration, enrolment_of
-from kaldi_mplda.inference.calibrated import CalibratedScorer
-from kaldi_mplda.inference.checks import check_utterances
-from kaldi_mplda.inference.cosine import CosineScorer
-from kaldi_mplda.inference.kernels import RawScorer
-from kaldi_mplda.inference.normalisation import Cohort, normalise
-from kaldi_mplda.inference.paper_scorers import HardDecisionScorer, combining_scorer
-from kaldi_mplda.inference.preparation import Preparer
-from kaldi_mplda.inference.routing import compact, score_listed
 from kaldi_mplda.model.backend import Backend, checked_thresholds, digest
 from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.scores.calibration import Quality, fit_calibration
 from kaldi_mplda.scores.regression import PreparedCalibration, floored
+from kaldi_mplda.scoring.binding import BoundCalibration, enrolment_of
+from kaldi_mplda.scoring.calibrated import CalibratedScorer
+from kaldi_mplda.scoring.checks import check_utterances
+from kaldi_mplda.scoring.cosine import CosineScorer
+from kaldi_mplda.scoring.kernels import RawScorer
+from kaldi_mplda.scoring.normalisation import Cohort, normalise
+from kaldi_mplda.scoring.paper_scorers import HardDecisionScorer, combining_scorer
+from kaldi_mplda.scoring.preparation import Preparer
+from kaldi_mplda.scoring.routing import compact, score_listed
 from kaldi_mplda.settings import ScoringSettings
 from kaldi_mplda.utterances import Speakers, Utterances, as_utterances, as_vectors
 
@@ -104,7 +104,7 @@ class Scorer:
 
     def matrix(self, speakers: Speakers, test: Utterances) -> Floats:
         speakers, test = self.check_speakers(speakers), self.check(test, "test")
-        return Enrolled(self, speakers).matrix(test)
+        return PreparedSpeakers(self, speakers).matrix(test)
 
     def pairs(self, speakers: Speakers, test: Utterances, rows: Ints, columns: Ints) -> Floats:
         """Score listed pairs. Only the vectors that they name are checked and prepared."""
@@ -122,7 +122,7 @@ class Scorer:
         else:
             speakers = self.check_speakers(speakers.take(used_rows))
             test = self.check(test.take(used_columns), "test")
-        return Enrolled(self, speakers).pairs(test, own_rows, own_columns)
+        return PreparedSpeakers(self, speakers).pairs(test, own_rows, own_columns)
 
     def calibrate(
         self, speakers: Speakers, test: Utterances, pairs: Ints, is_target: Bools, p_target: float
@@ -169,7 +169,7 @@ class Scorer:
         }
 
 
-class Enrolled:
+class PreparedSpeakers:
     """Checked speakers, prepared once for any number of checked tests.
 
     `moments` are their cohort moments, if those are known already.
@@ -239,9 +239,9 @@ class Enrolled:
 
 def quality_of(speakers: Speakers) -> Quality:
     """A speaker has the mean SNR of its utterances, and their total duration."""
-    durations, votes = speakers.utterances.durations, speakers.votes()
-    snr = speakers.average(speakers.utterances.snr, votes)
-    return Quality(snr, None if durations is None else speakers.sum(votes * durations))
+    durations, weights = speakers.utterances.durations, speakers.copy_weights()
+    snr = speakers.average(speakers.utterances.snr, weights)
+    return Quality(snr, None if durations is None else speakers.sum(weights * durations))
 
 
 def _single(test: Utterances) -> Utterances:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, naming, quoted
-from kaldi_mplda.kaldi.envelope import (
+from kaldi_mplda.formats.envelope import (
     begin_file,
     checked,
     open_file,

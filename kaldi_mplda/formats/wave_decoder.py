@@ -11,7 +11,7 @@ import soundfile
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, quoted
-from kaldi_mplda.kaldi.wave_header import means_unknown, read_pieces
+from kaldi_mplda.formats.wave_header import means_unknown, read_pieces
 
 _PIECE_SAMPLES = 1 << 18
 _HEAD_BYTES, _END_BYTES = 1 << 20, 1 << 16  # more than an MP3's cover, and than an Ogg page

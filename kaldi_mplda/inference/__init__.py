@@ -1,1 +1,0 @@
-"""How a model scores: preparation, the two kernels, enrolment and cohorts."""

@@ -1,0 +1,1 @@
+"""Who is who: galleries, clustering and diarization."""
