@@ -33,7 +33,9 @@ def format_table(comparison: Comparison) -> str:
     cost, resampling = comparison.costs[0], comparison.resampling
     lines = [
         f"DCF at P_target={cost.p_target:g}, C_miss={cost.c_miss:g}, C_fa={cost.c_fa:g}; "
-        f"actDCF accepts scores from {cost.threshold:.4g} up."
+        f"actDCF accepts scores from {cost.threshold:.4g} up.",
+        "Cprim is the primary cost of NIST SRE12 on any key: the mean DCF at P_target=0.01 and "
+        "0.001. Later evaluations define theirs otherwise.",
     ]
     if resampling:
         lines.append(
