@@ -1,10 +1,12 @@
 """`MixturePlda`: the one front to training and scoring, for Python callers and the commands."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from inspect import cleandoc, signature
+from functools import wraps
+from inspect import Parameter, cleandoc, signature
 from operator import attrgetter
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,14 +14,16 @@ from numpy.typing import ArrayLike
 from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.enrollment import Enrollment
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.formats.model_file import model_bytes, read_model
+from kaldi_mplda.formats.model_file import model_bytes
+from kaldi_mplda.formats.models import read_model
 from kaldi_mplda.kaldi.streams import open_output
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import Backend, Cosine, KaldiBackend
 from kaldi_mplda.model.kaldi_plda import KaldiExport, export
 from kaldi_mplda.model.summary import summary
 from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.scores.metrics import check_flags
 from kaldi_mplda.scoring.binding import BoundCalibration
+from kaldi_mplda.scoring.options import ScoringOptions
 from kaldi_mplda.scoring.recording import RecordingScorer
 from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.settings import SCORING, TRAINING, ScoringSettings, TrainingSettings
@@ -39,6 +43,17 @@ from kaldi_mplda.utterances import (
 
 Vectors = Utterances | ArrayLike
 Documented = TypeVar("Documented")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_OPTIONS = signature(ScoringOptions).parameters
+_RECORDING_OPTIONS = (
+    "raw_scores",
+    "top_n",
+    "missing_snr",
+    "mean",
+    "normalize_length",
+    "simple_length_normalization",
+)
 
 _PARAMETERS = {name: setting.help + "." for name, setting in (SCORING | TRAINING).items()} | {
     "vectors": "(n, D) raw vectors, one a row, or `Utterances`.",
@@ -77,11 +92,32 @@ def _documented(function: Documented) -> Documented:
     return function
 
 
+def _taking(*names: str) -> Callable[[Method], Method]:
+    """Let a method's `**options` be these scoring options, which its signature then shows."""
+
+    def decorate(method: Method) -> Method:
+        *own, _ = signature(method).parameters.values()
+        options = [_OPTIONS[name].replace(kind=Parameter.KEYWORD_ONLY) for name in names]
+        whole = signature(method).replace(parameters=[*own, *options])
+
+        @wraps(method)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            if unknown := keywords.keys() - whole.parameters.keys():
+                problem = f"got an unexpected keyword argument {min(unknown)!r}"
+                raise TypeError(f"{method.__name__}() {problem}")
+            return method(*arguments, **keywords)
+
+        vars(checked)["__signature__"] = whole
+        return cast(Method, checked)
+
+    return decorate
+
+
 def _parameter(path: str, doc: str, without_snr: float | None = None) -> Any:
     """A trained array. It is a copy, since scoring keeps results that derive from the original."""
 
     def get(model: "MixturePlda") -> Floats:
-        array = attrgetter(path)(model.backend)
+        array = attrgetter(path)(model.backend.trained("to show"))
         return (
             array.copy()
             if without_snr is None or model.backend.uses_snr
@@ -116,7 +152,7 @@ class MixturePlda(TrainingSettings):
     @classmethod
     def cosine(cls) -> "MixturePlda":
         """The plain cosine, from -1 to 1, as a model that needs no training."""
-        return cls.from_backend(Backend.cosine())
+        return cls.from_backend(Cosine())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "MixturePlda":
@@ -142,6 +178,15 @@ class MixturePlda(TrainingSettings):
         TrainingSettings(**params)  # checks them
         vars(self).update(params)
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._backend is not None
+
+    def __sklearn_tags__(self) -> Any:
+        """Only scikit-learn calls this, so the package need not depend on it."""
+        from sklearn.utils import Tags, TargetTags, TransformerTags
+
+        return Tags(None, TargetTags(required=True), TransformerTags())
 
     def __repr__(self) -> str:
         return f"MixturePlda({', '.join(f'{k}={v!r}' for k, v in self.given().items())})"
@@ -170,6 +215,7 @@ class MixturePlda(TrainingSettings):
         return transformed[0] if np.ndim(vectors) == 1 else transformed
 
     @_documented
+    @_taking(*_OPTIONS)
     @serial_blas()
     def score_matrix(
         self,
@@ -179,26 +225,14 @@ class MixturePlda(TrainingSettings):
         test_snr: ArrayLike | None = None,
         *,
         enroll_speakers: ArrayLike | None = None,
-        raw_scores: bool = ScoringSettings.raw_scores,
-        top_n: int | None = None,
-        missing_snr: str = ScoringSettings.missing_snr,
-        mean: ArrayLike | None = None,
-        snr_thresholds: ArrayLike | None = None,
-        normalize_length: bool = ScoringSettings.normalize_length,
-        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
-        cohort: Vectors | None = None,
-        cohort_snr: ArrayLike | None = None,
-        cohort_speakers: ArrayLike | None = None,
-        cohort_top: int | None = None,
-        cohort_size: int = ScoringSettings.cohort_size,
-        cohort_weight: float | None = None,
-        calibration: BoundCalibration | None = None,
+        **options: Any,
     ) -> Floats:
         """Score every enrolled model against every test vector: (n_models, n_test)."""
         sides = _sides(enroll, test, enroll_snr, test_snr, enroll_speakers)
-        return self._scorer(locals()).matrix(*sides)
+        return self._scorer(**options).matrix(*sides)
 
     @_documented
+    @_taking(*_OPTIONS)
     @serial_blas()
     def score_pairs(
         self,
@@ -209,27 +243,15 @@ class MixturePlda(TrainingSettings):
         test_snr: ArrayLike | None = None,
         *,
         enroll_speakers: ArrayLike | None = None,
-        raw_scores: bool = ScoringSettings.raw_scores,
-        top_n: int | None = None,
-        missing_snr: str = ScoringSettings.missing_snr,
-        mean: ArrayLike | None = None,
-        snr_thresholds: ArrayLike | None = None,
-        normalize_length: bool = ScoringSettings.normalize_length,
-        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
-        cohort: Vectors | None = None,
-        cohort_snr: ArrayLike | None = None,
-        cohort_speakers: ArrayLike | None = None,
-        cohort_top: int | None = None,
-        cohort_size: int = ScoringSettings.cohort_size,
-        cohort_weight: float | None = None,
-        calibration: BoundCalibration | None = None,
+        **options: Any,
     ) -> Floats:
         """Score listed pairs: (n,)."""
         speakers, tests = _sides(enroll, test, enroll_snr, test_snr, enroll_speakers)
         rows = as_pairs(pairs, len(speakers), len(tests))
-        return self._scorer(locals()).pairs(speakers, tests, *rows.T) if len(rows) else np.empty(0)
+        return self._scorer(**options).pairs(speakers, tests, *rows.T) if len(rows) else np.empty(0)
 
     @_documented
+    @_taking(*_OPTIONS)
     @serial_blas()
     def enroll(
         self,
@@ -237,26 +259,13 @@ class MixturePlda(TrainingSettings):
         snr: ArrayLike | None = None,
         *,
         enroll_speakers: ArrayLike | None = None,
-        raw_scores: bool = ScoringSettings.raw_scores,
-        top_n: int | None = None,
-        missing_snr: str = ScoringSettings.missing_snr,
-        mean: ArrayLike | None = None,
-        snr_thresholds: ArrayLike | None = None,
-        normalize_length: bool = ScoringSettings.normalize_length,
-        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
-        cohort: Vectors | None = None,
-        cohort_snr: ArrayLike | None = None,
-        cohort_speakers: ArrayLike | None = None,
-        cohort_top: int | None = None,
-        cohort_size: int = ScoringSettings.cohort_size,
-        cohort_weight: float | None = None,
-        calibration: BoundCalibration | None = None,
+        **options: Any,
     ) -> Enrollment:
         """Make a gallery, of these vectors or empty, which then scores and identifies tests.
 
         Without `enroll_speakers`, each row is a speaker, and its number is its label.
         """
-        scorer = self._scorer(locals())
+        scorer = self._scorer(**options)
         if vectors is None:
             return Enrollment(scorer, None)
         speakers = Speakers.of(as_utterances(vectors, snr), enroll_speakers)
@@ -264,6 +273,7 @@ class MixturePlda(TrainingSettings):
         return Enrollment(scorer, (speakers, labels))
 
     @_documented
+    @_taking(*_RECORDING_OPTIONS, "snr_thresholds")
     @serial_blas()
     def score_recording(
         self,
@@ -271,20 +281,15 @@ class MixturePlda(TrainingSettings):
         snr: ArrayLike | None = None,
         *,
         target_energy: float | None = None,
-        raw_scores: bool = ScoringSettings.raw_scores,
-        top_n: int | None = None,
-        missing_snr: str = ScoringSettings.missing_snr,
-        mean: ArrayLike | None = None,
-        snr_thresholds: ArrayLike | None = None,
-        normalize_length: bool = ScoringSettings.normalize_length,
-        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
+        **options: Any,
     ) -> Floats:
         """Score every pair of one recording's segments: (n, n), in single precision."""
-        scorer = self._scorer(locals())
+        scorer = self._scorer(**options)
         segments = scorer.check(as_utterances(vectors, snr), "segments")
         return RecordingScorer.of(scorer, target_energy).matrix(segments)
 
     @_documented
+    @_taking(*(name for name in _OPTIONS if name != "calibration"))
     @serial_blas()
     def calibrate(
         self,
@@ -297,25 +302,13 @@ class MixturePlda(TrainingSettings):
         *,
         p_target: float = 0.5,
         enroll_speakers: ArrayLike | None = None,
-        raw_scores: bool = ScoringSettings.raw_scores,
-        top_n: int | None = None,
-        missing_snr: str = ScoringSettings.missing_snr,
-        mean: ArrayLike | None = None,
-        snr_thresholds: ArrayLike | None = None,
-        normalize_length: bool = ScoringSettings.normalize_length,
-        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
-        cohort: Vectors | None = None,
-        cohort_snr: ArrayLike | None = None,
-        cohort_speakers: ArrayLike | None = None,
-        cohort_top: int | None = None,
-        cohort_size: int = ScoringSettings.cohort_size,
-        cohort_weight: float | None = None,
+        **options: Any,
     ) -> BoundCalibration:
         """Fit a calibration on labelled pairs. Pass it to a scoring method as `calibration`."""
         speakers, tests = _sides(enroll, test, enroll_snr, test_snr, enroll_speakers)
         rows = as_pairs(pairs, len(speakers), len(tests))
         labels = check_flags(is_target, "is_target", len(rows))
-        scorer = Scorer(self.backend, ScoringSettings.among(locals()), with_floor=False)
+        scorer = Scorer(self.backend, ScoringOptions(**options), with_floor=False)
         return scorer.calibrate(speakers, tests, rows, labels, p_target)
 
     @_documented
@@ -338,15 +331,15 @@ class MixturePlda(TrainingSettings):
         and learns from them as far as the data allow. Any of the three scales, or a model from
         Kaldi, selects the update of `ivector-adapt-plda` instead, after which scores are raw.
         """
-        scorer = self._scorer(locals())
+        scorer = self._scorer(mean=mean, missing_snr=missing_snr)
         backend = scorer.backend.trained("to adapt")
         utterances = scorer.check(as_utterances(vectors, snr), "adaptation")
         scales = zip(
             fields(Scales), (within_covar_scale, between_covar_scale, mean_diff_scale), strict=True
         )
-        if (
-            given := {f.name: value for f, value in scales if value is not None}
-        ) or backend.from_kaldi:
+        if (given := {f.name: value for f, value in scales if value is not None}) or isinstance(
+            backend, KaldiBackend
+        ):
             if speakers is not None:
                 raise InputError("Kaldi's update, for a <Plda> or given scales, takes no speakers")
             return self.from_backend(kaldi_update(backend, utterances, Scales(**given)))
@@ -354,6 +347,7 @@ class MixturePlda(TrainingSettings):
         return self.from_backend(adapt(backend, utterances, numbers, recentre=mean is None))
 
     @_documented
+    @_taking(*_RECORDING_OPTIONS)
     @serial_blas()
     def cluster(
         self,
@@ -364,15 +358,10 @@ class MixturePlda(TrainingSettings):
         num_speakers: int | None = None,
         recording: bool = False,
         target_energy: float | None = None,
-        raw_scores: bool = ScoringSettings.raw_scores,
-        top_n: int | None = None,
-        missing_snr: str = ScoringSettings.missing_snr,
-        mean: ArrayLike | None = None,
-        normalize_length: bool = ScoringSettings.normalize_length,
-        simple_length_normalization: bool = ScoringSettings.simple_length_normalization,
+        **options: Any,
     ) -> Ints:
         """Find who is who: (n,) speaker numbers from 0, in order of appearance."""
-        scorer = self._scorer(locals())
+        scorer = self._scorer(**options)
         utterances = scorer.check(as_utterances(vectors, snr), "clustering")
         if recording:
             return diarize(
@@ -380,7 +369,7 @@ class MixturePlda(TrainingSettings):
             )
         if target_energy is not None:
             raise InputError("a target energy is for the segments of one recording")
-        return cluster(scorer, utterances, threshold, num_speakers, recentre=mean is None)
+        return cluster(scorer, utterances, threshold, num_speakers, options.get("mean") is None)
 
     def smoothed(self, share: float) -> "MixturePlda":
         """A copy with this `share` of the between-speaker covariance added to the residuals.
@@ -408,17 +397,17 @@ class MixturePlda(TrainingSettings):
             raise _NotTrained("the model is not trained: call fit, or MixturePlda.load")
         return self._backend
 
-    means_ = _parameter("mixture.means", "m_k, (K, D).")
-    loadings_ = _parameter("mixture.loadings", "V_k, (K, D, M).")
-    residuals_ = _parameter("mixture.residuals", "Σ_k, (K, D, D).")
+    means_ = _parameter("mixture.full.means", "m_k, (K, D).")
+    loadings_ = _parameter("mixture.full.loadings", "V_k, (K, D, M).")
+    residuals_ = _parameter("mixture.full.residuals", "Σ_k, (K, D, D).")
     snr_weights_ = _parameter("gate.weights", "π_k, (K,).")
     snr_means_ = _parameter(
         "gate.means", "μ_k in dB, (K,), rising; zeros if the model has no use for SNR.", 0
     )
     snr_stds_ = _parameter("gate.stds", "σ_k in dB, (K,); ones if the model has no use for SNR.", 1)
 
-    def _scorer(self, arguments: dict[str, Any]) -> Scorer:
-        return Scorer(self.backend, ScoringSettings.among(arguments))
+    def _scorer(self, **options: Any) -> Scorer:
+        return Scorer(self.backend, ScoringOptions(**options))
 
 
 def _sides(

@@ -5,7 +5,7 @@ imports nothing heavy, so that `--help` is quick.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,6 @@ from kaldi_mplda.limits import MAX_COMPONENTS, MAX_DIMENSION, MAX_ITERATIONS
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from kaldi_mplda.scoring.binding import BoundCalibration
-    from kaldi_mplda.utterances import Utterances
 
 ALIGNMENTS = ("snr", "hard", "vector", "posteriors")
 POOLINGS = ("posterior", "average")
@@ -166,7 +164,7 @@ class TrainingSettings(_Checked):
 
 @dataclass(eq=False)
 class ScoringSettings(_Checked):
-    """How to score."""
+    """How to score, but for the arrays and objects that the commands read from files."""
 
     top_n: int | None = _setting(
         "Components kept per utterance; 1 is fastest, unset is exact", int, 1, math.inf
@@ -203,18 +201,6 @@ class ScoringSettings(_Checked):
     simple_length_normalization: bool = _setting(
         "For Kaldi's <Plda> only: scale to sqrt(dim)", bool, default=False
     )
-
-    # What the commands read from files. Python callers give arrays and objects.
-    mean: "ArrayLike | None" = None
-    cohort: "Utterances | ArrayLike | None" = None
-    cohort_snr: "ArrayLike | None" = None
-    cohort_speakers: "ArrayLike | None" = None
-    calibration: "BoundCalibration | None" = None
-
-    @classmethod
-    def among(cls, values: Mapping[str, Any]) -> "ScoringSettings":
-        """Pick the scoring settings out of a function's arguments."""
-        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
 
 
 TRAINING, SCORING = declared(TrainingSettings), declared(ScoringSettings)

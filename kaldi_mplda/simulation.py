@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from kaldi_mplda.arrays import Floats, Ints, group_rows
 from kaldi_mplda.linalg import gram
 from kaldi_mplda.model.gate import Gate
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.mixture import FullMixture
 
 THREE_LEVELS = Gate(np.ones(3) / 3, np.array([6.0, 14.0, 35.0]), np.array([3.0, 3.0, 7.0]))
 
@@ -67,7 +67,7 @@ class Simulator:
         channel = 0.5 * np.eye(dimension) + 0.5 * gram(random(dimension))
         residuals = channel + 4 * noise * gram(random(size, dimension) * strengths * 2)
         means = 1 + 2 * np.sqrt(dimension) * noise[:, 0] * random(size)
-        self.mixture = Mixture(means, contrast * loadings * strengths, residuals)
+        self.mixture = FullMixture(means, contrast * loadings * strengths, residuals)
 
     def sample(self, sizes: ArrayLike) -> Sample:
         """Draw new speakers, with `sizes[i]` utterances of speaker i."""

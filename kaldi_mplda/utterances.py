@@ -11,6 +11,7 @@ from kaldi_mplda.arrays import (
     Bools,
     Floats,
     Ints,
+    RowView,
     blocks,
     group_sums,
     is_every_row,
@@ -90,6 +91,14 @@ class Utterances:
                 return self
         columns = {name: take_rows(column, rows) for name, column in self._columns().items()}
         return replace(self, **columns)
+
+    def view(self, rows: Ints) -> "Utterances":
+        """As `take`, except that the vectors are not copied until some of them are asked for."""
+        if is_every_row(rows, len(self)):
+            return self
+        columns = {name: own[rows] for name, own in self._columns().items() if name != "vectors"}
+        vectors: Any = RowView(self.vectors, rows)
+        return replace(self, vectors=vectors, **columns)
 
     @classmethod
     def joined(cls, parts: Sequence["Utterances"]) -> "Utterances":

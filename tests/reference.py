@@ -5,10 +5,10 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from kaldi_mplda import MixturePlda
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import MixtureBackend
 from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whitening
 from kaldi_mplda.model.gate import Gate
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.mixture import FullMixture, SharedMixture
 from kaldi_mplda.model.preprocessing import Preprocessing
 
 
@@ -17,19 +17,32 @@ def random_mixture(rng, size, dimension, factors, strength=1.0):
     shared = rng.normal(size=(dimension, factors))
     loadings = shared + 0.4 * rng.normal(size=(size, dimension, factors))
     roots = rng.normal(size=(size, dimension, 2 * dimension)) / np.sqrt(2 * dimension)
-    return Mixture(
+    return FullMixture(
         0.3 * rng.normal(size=(size, dimension)),
         loadings / np.sqrt(factors),
         roots @ roots.transpose(0, 2, 1) * rng.uniform(0.5, 1.5, (size, 1, 1)) / strength,
     )
 
 
-def random_model(rng, size=3, dimension=6, factors=4, strength=1.0, pooling="posterior"):
+def random_shared_mixture(rng, size, dimension, factors, strength=1.0):
+    """The same in a basis that is not orthogonal."""
+    shape = size, dimension
+    return SharedMixture(
+        np.eye(dimension) + 0.4 * rng.normal(size=(dimension, dimension)) / np.sqrt(dimension),
+        0.3 * rng.normal(size=shape),
+        rng.uniform(0.2, 1.5, shape) * (np.arange(dimension) < factors),
+        rng.uniform(0.5, 1.5, shape) / strength,
+    )
+
+
+def random_model(
+    rng, size=3, dimension=6, factors=4, strength=1.0, pooling="posterior", shared=False
+):
     weights = rng.uniform(1, 2, size)
     gate = Gate(weights / weights.sum(), 5 + 8.0 * np.arange(size), 3 + 1.5 * np.arange(size))
     first = np.eye(dimension) + 0.3 * rng.normal(size=(dimension, dimension)) / np.sqrt(dimension)
     return MixturePlda.from_backend(
-        Backend(
+        MixtureBackend(
             Preprocessing(
                 (
                     Centring(0.2 * rng.normal(size=dimension)),
@@ -37,7 +50,9 @@ def random_model(rng, size=3, dimension=6, factors=4, strength=1.0, pooling="pos
                     LengthNormalisation(),
                 )
             ),
-            random_mixture(rng, size, dimension, factors, strength),
+            (random_shared_mixture if shared else random_mixture)(
+                rng, size, dimension, factors, strength
+            ),
             gate,
             "snr",
             pooling,

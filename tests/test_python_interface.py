@@ -110,6 +110,29 @@ def test_scikit_learn_can_clone_it(model):
     assert repr(copy) == "MixturePlda(n_components=2, shrink='none')"
 
 
+def test_scikit_learns_tools_accept_it():
+    from sklearn.exceptions import NotFittedError
+    from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.utils.validation import check_is_fitted
+
+    def separation(fitted, x, speakers):
+        scores, same = fitted.score_matrix(x, x), speakers[:, None] == speakers
+        return scores[same].mean() - scores[~same].mean()
+
+    model = MixturePlda(1, shrink="none")
+    folds = {"cv": GroupKFold(2), "scoring": separation, "error_score": "raise"}
+    assert cross_val_score(model, X, SPEAKERS, groups=SPEAKERS, **folds).min() > 0
+    search = GridSearchCV(model, {"speaker_gain": [0.01, 1]}, **folds)
+    assert search.fit(X, SPEAKERS, groups=SPEAKERS).best_params_ == {"speaker_gain": 1}
+    with pytest.raises(NotFittedError):
+        check_is_fitted(model)
+    first, last = make_pipeline(model, StandardScaler()), make_pipeline(StandardScaler(), model)
+    assert first.fit_transform(X, SPEAKERS).shape == last.fit(X, SPEAKERS).transform(X).shape
+    check_is_fitted(model)
+
+
 def test_an_enrolment_keeps_none_of_the_callers_arrays(model):
     pairs = np.argwhere(np.ones((320, 320)))
     labels = np.equal(*SPEAKERS[pairs.T])

@@ -25,7 +25,7 @@ MODULES = {
     "kaldi_mplda.kaldi.tables": ["read_floats"],
     "kaldi_mplda.simulation": ["Simulator"],
 }
-INTERNAL = {"backend", "from_backend", "with_columns", "check_snr", "joined"}
+INTERNAL = {"backend", "from_backend", "with_columns", "check_snr", "joined", "view"}
 
 
 def call(name: str, thing: Any) -> str:

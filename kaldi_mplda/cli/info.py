@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def info(options: SimpleNamespace, model: str) -> None:
-    from kaldi_mplda.formats.model_file import read_model
+    from kaldi_mplda.formats.models import read_model
     from kaldi_mplda.model.summary import summary
 
     backend = read_model(model)
@@ -30,12 +30,12 @@ def _plots(backend: "Backend", options: SimpleNamespace) -> list[tuple[str, byte
     from kaldi_mplda.kaldi.tables import read_floats, table_name
     from kaldi_mplda.scores import plots
 
-    if not backend.uses_snr:
+    if not (trained := backend.trained("to draw")).uses_snr:
         raise InputError("this model has no use for SNR, so there are no SNR components to draw")
-    snr, gate = np.array(list(read_floats(options.utt2snr).values())), backend.gate
+    snr, gate = np.array(list(read_floats(options.utt2snr).values())), trained.gate
     if not len(snr):
         raise InputError(f"{table_name(options.utt2snr)}: the table is empty")
-    if backend.learned_gate:
+    if trained.learned_gate:
         warn(
             "this model's gate goes by an effective SNR, which the vector and its duration also "
             "shape; the plots take the measured SNR for it"

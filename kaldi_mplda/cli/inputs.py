@@ -17,9 +17,10 @@ from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.parallel import parallel_imap, parallel_map
 from kaldi_mplda.progress import progress
 from kaldi_mplda.scoring.binding import BoundCalibration
+from kaldi_mplda.scoring.options import ScoringOptions
 from kaldi_mplda.scoring.recording import RecordingScorer
 from kaldi_mplda.scoring.scorer import Scorer
-from kaldi_mplda.settings import SCORING, ScoringSettings
+from kaldi_mplda.settings import SCORING
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _SHARED_SEGMENTS = 3000  # longer recordings take their turn, so that one matrix is in memory
@@ -137,7 +138,7 @@ class Recordings:
         self, options: SimpleNamespace, backend: Backend, vectors: Table, grouping: Grouping
     ) -> None:
         self.grouping = grouping
-        scorer = Scorer(backend, ScoringSettings(**scoring_arguments(options, backend)))
+        scorer = Scorer(backend, ScoringOptions(**scoring_arguments(options, backend)))
         self.scorer = RecordingScorer.of(scorer, options.target_energy)
         segments = join_tables(vectors, model_tables(options, "", backend), grouping.rows)
         self._segments = Speakers(scorer.check(segments, "segments"), grouping.sizes)

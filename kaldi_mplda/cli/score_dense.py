@@ -11,7 +11,7 @@ def score_dense(
 ) -> None:
     from kaldi_mplda.cli.inputs import Recordings
     from kaldi_mplda.formats.joins import Grouping, read_usable_vectors
-    from kaldi_mplda.formats.model_file import read_model
+    from kaldi_mplda.formats.models import read_model
     from kaldi_mplda.kaldi.writers import open_table
 
     with open_table(wspecifier) as table:

@@ -7,29 +7,32 @@ from typing import Any
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.errors import InputError, naming, quoted
+from kaldi_mplda.errors import InputError
 from kaldi_mplda.formats.envelope import (
     begin_file,
     checked,
-    open_file,
     read_array,
     read_choice,
     read_version,
 )
 from kaldi_mplda.kaldi.objects import Reader, Writer
-from kaldi_mplda.kaldi.streams import display_name
 from kaldi_mplda.limits import MAX_FACTORS, check_components, check_dimension
-from kaldi_mplda.model.backend import Backend, checked_thresholds
+from kaldi_mplda.model.backend import (
+    Backend,
+    HardDecision,
+    KaldiBackend,
+    MixtureBackend,
+    checked_thresholds,
+)
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.kaldi_plda import KaldiPlda, as_kaldi
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.model.preprocessing import STEPS, Preprocessing
 from kaldi_mplda.model.quality import QualityModel, StoredCalibration
 from kaldi_mplda.model.step import Step
 from kaldi_mplda.settings import ALIGNMENTS, POOLINGS, as_options, from_options
 
 VERSION = 2
-COSINE = "builtin:cosine"
 _KINDS = {kind.name: kind for kind in STEPS}
 # Version 1 always has three steps, which it writes first, and lists the others by these names.
 _VERSION_1_STEPS = {
@@ -41,28 +44,11 @@ _VERSION_1_STEPS = {
 }
 
 
-def read_model(rxfilename: str) -> Backend:
-    if (name := rxfilename.strip().lower()).startswith("builtin:"):
-        if name != COSINE:
-            raise InputError(f"{rxfilename}: the only built-in model is {COSINE}")
-        return Backend.cosine()
-    reader, token = open_file(rxfilename)
-    with naming(display_name(rxfilename)):
-        if token == b"<Plda>":
-            return _read_plda(reader).to_backend()
-        if token == b"<MixturePlda>":
-            return _read_backend(reader)
-        raise InputError(
-            f"not a model: it starts with {quoted(token)}, not <MixturePlda> or <Plda>. "
-            "Check the order of the arguments"
-        )
-
-
 def model_bytes(backend: Backend, binary: bool) -> bytes:
     """A model that came from Kaldi stays a `<Plda>`."""
-    if backend.trained("to save").from_kaldi:
+    if isinstance(backend := backend.trained("to save"), KaldiBackend):
         return plda_bytes(as_kaldi(backend), binary)
-    gate, mixture = backend.gate, backend.mixture
+    gate, mixture = backend.gate, backend.mixture.full
     writer = begin_file("<MixturePlda>", VERSION, binary)
     writer.field("<Alignment>", backend.alignment)
     writer.field("<Pooling>", backend.pooling)
@@ -78,7 +64,7 @@ def model_bytes(backend: Backend, binary: bool) -> bytes:
         writer.field("<Mean>", mixture.means[k])
         writer.field("<Loadings>", mixture.loadings[k])
         writer.field("<Residual>", mixture.residuals[k])
-    if backend.thresholds is not None:
+    if isinstance(backend, HardDecision):
         writer.field("<Thresholds>", backend.thresholds)
         for cohort in backend.level_cohorts:
             writer.field("<Cohort>", cohort)
@@ -115,7 +101,7 @@ def _write_arrays(writer: Writer, part: Any) -> None:
         writer.field(array.metadata["token"], getattr(part, array.name))
 
 
-def _read_plda(reader: Reader) -> KaldiPlda:
+def read_plda(reader: Reader) -> KaldiPlda:
     mean = checked(reader.vector(), "the mean", (None,))
     check_dimension(len(mean))
     transform = checked(reader.matrix(), "the transform", (len(mean), len(mean)))
@@ -126,7 +112,7 @@ def _read_plda(reader: Reader) -> KaldiPlda:
     return KaldiPlda(mean, transform, psi)
 
 
-def _read_backend(reader: Reader) -> Backend:
+def read_backend(reader: Reader) -> Backend:
     version = read_version(reader, VERSION)
     alignment = read_choice(reader, "<Alignment>", ALIGNMENTS)
     pooling = read_choice(reader, "<Pooling>", POOLINGS)
@@ -135,13 +121,12 @@ def _read_backend(reader: Reader) -> Backend:
     steps, dimension = _read_steps(reader, version)
     gate = _read_gate(reader)
     mixture = _read_mixture(reader, len(gate.weights), dimension)
-    thresholds, cohorts = None, []
+    common = steps, mixture, gate, alignment, pooling, ranges
+    backend = MixtureBackend(*common, settings=settings)
     if alignment == "hard":
         thresholds = checked_thresholds(reader.field("<Thresholds>").vector(), len(mixture))
         cohorts = [read_array(reader, "<Cohort>", None, len(steps.centre)) for _ in gate.weights]
-    backend = Backend(
-        steps, mixture, gate, alignment, pooling, ranges, thresholds, tuple(cohorts), settings
-    )
+        backend = HardDecision(*common, thresholds, tuple(cohorts), settings=settings)
     if parts := reader.field("<Parts>").tokens() if version > 1 else []:
         if parts[0] != "quality" or not set(parts[1:]) <= {"learned-gate", "calibration"}:
             raise InputError("<Parts> may name quality, and after it learned-gate and calibration")
@@ -198,7 +183,7 @@ def _read_gate(reader: Reader) -> Gate:
     return Gate(weights, means, stds)
 
 
-def _read_mixture(reader: Reader, size: int, dimension: int) -> Mixture:
+def _read_mixture(reader: Reader, size: int, dimension: int) -> FullMixture:
     means, residuals = [], []
     loadings: list[Floats] = []
     for k in range(size):
@@ -215,4 +200,4 @@ def _read_mixture(reader: Reader, size: int, dimension: int) -> Mixture:
             raise InputError(
                 f"the residual of component {k + 1} is not positive definite"
             ) from None
-    return Mixture(np.array(means), np.array(loadings), np.array(residuals))
+    return FullMixture(np.array(means), np.array(loadings), np.array(residuals))

@@ -1,7 +1,8 @@
-"""Everything that a model file holds: the mixture, and what is needed to use it."""
+"""The kinds of back end: the cosine, a mixture, Kaldi's PLDA and the hard decision."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,88 +17,130 @@ from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.utterances import Utterances
 
+SameKind = TypeVar("SameKind", bound="Backend")
+
 
 @dataclass(frozen=True, eq=False)
 class Backend:
-    """A trained back end.
+    """What every kind of back end has.
 
     Attributes:
-        alignment: where the component weights γ come from.
-        pooling: how a speaker's several utterances are combined.
-        ranges: (2, 2) low and high end, in training, of the SNR and of the whitened length.
-        thresholds: (K - 1,) for the hard decision, the limits on the test SNR.
-        level_cohorts: K of (n, D0) for the hard decision, each level's raw vectors for Z-norm.
+        preprocessing: the steps that a raw vector passes through first.
         settings: those that train this model again.
-        from_kaldi: it came from a `<Plda>`, and has Kaldi's own length normalisation.
-        quality: for a learned gate and for the calibration.
-        learned_gate: the gate goes by the effective SNR of `quality`, not by the measured one.
-        calibration: from raw scores to log-likelihood ratios.
+        quality: the measures that a learned gate and a calibration go by.
+        calibration: the map from raw scores to log-likelihood ratios.
     """
 
     preprocessing: Preprocessing
-    mixture: Mixture
-    gate: Gate
-    alignment: str
-    pooling: str
-    ranges: Floats
-    thresholds: Floats | None = None
-    level_cohorts: tuple[Floats, ...] = ()
-    settings: TrainingSettings = field(default_factory=TrainingSettings)
-    from_kaldi: bool = False
-    quality: QualityModel | None = None
-    learned_gate: bool = False
-    calibration: StoredCalibration | None = None
-
-    @classmethod
-    def cosine(cls) -> "Backend":
-        """The plain cosine, for vectors of any dimension. Its mixture is empty."""
-        nothing = Mixture(np.zeros((1, 0)), np.zeros((1, 0, 0)), np.zeros((1, 0, 0)))
-        steps, ranges = Preprocessing((LengthNormalisation(),)), np.array([[0, 0], [0, np.inf]])
-        return cls(steps, nothing, Gate.flat(np.ones(1)), "snr", "posterior", ranges)
+    settings: TrainingSettings = field(default_factory=TrainingSettings, kw_only=True)
+    quality: QualityModel | None = field(default=None, kw_only=True)
+    calibration: StoredCalibration | None = field(default=None, kw_only=True)
 
     @property
-    def is_cosine(self) -> bool:
-        return not self.mixture.means.size
-
-    def trained(self, purpose: str) -> "Backend":
-        """This model, for something that the cosine cannot do."""
-        if self.is_cosine:
-            raise InputError(
-                f"the cosine has no parameters {purpose}; train a model, "
-                "on speakers that ivector-mplda-cluster finds if there are no labels"
-            )
-        return self
-
-    def uncalibrated(self, change: str) -> "Backend":
-        """This model without its calibration, which `change` would leave wrong."""
-        if not self.calibration:
-            return self
-        warn(f"the model's calibration does not hold after {change}, so the scores are raw")
-        return replace(self, calibration=None, quality=self.quality if self.learned_gate else None)
-
-    @property
-    def input_dimension(self) -> int:
-        """0 for the cosine with no mean, which takes any."""
-        return len(self.preprocessing.centre) if self.preprocessing.find(Centring) else 0
+    def n_components(self) -> int:
+        return 1
 
     @property
     def uses_snr(self) -> bool:
-        return len(self.mixture) > 1 and self.alignment in ("snr", "hard")
+        return False
 
     @property
     def uses_posteriors(self) -> bool:
-        return len(self.mixture) > 1 and self.alignment == "posteriors"
+        return False
 
-    @cached_property
-    def levels(self) -> list["Backend"]:
-        """Each component as a PLDA of its own."""
-        alone = replace(self, gate=Gate.flat(np.ones(1)), alignment="snr")
-        return [replace(alone, mixture=self.mixture.component(k)) for k in range(len(self.mixture))]
+    @property
+    def input_dimension(self) -> int:
+        """It is 0 for the cosine with no mean, which takes vectors of any dimension."""
+        return len(self.preprocessing.centre) if self.preprocessing.find(Centring) else 0
+
+    def check_dimension(self, dimension: int, what: str = "each vector") -> None:
+        if self.input_dimension not in (0, dimension):
+            raise InputError(
+                f"{what} has dimension {dimension}, but the model takes {self.input_dimension}"
+            )
+
+    def centred_on(self: SameKind, mean: Floats) -> SameKind:
+        self.check_dimension(len(mean), "the mean")
+        return replace(self, preprocessing=self.preprocessing.centred_on(mean))
 
     def measure(self, utterances: Utterances) -> Floats:
         """The measures of quality, (n, 4)."""
         assert self.quality
         return self.quality.measure(utterances, self.preprocessing.centre)
+
+    def trained(self, purpose: str) -> "MixtureBackend":
+        """This model, for a `purpose` that needs trained parameters."""
+        raise NotImplementedError
+
+    def digest(self) -> str:
+        """A short hash that tells this model from any that scores differently."""
+        raise NotImplementedError
+
+    def _digest(self, parameters: list[Floats | None], text: str) -> str:
+        first = [self.preprocessing.find(kind) for kind in (Centring, Whitening, Lda)]
+        arrays: list[Floats | None] = []
+        for step in [*first, *(step for step in self.preprocessing if step not in first)]:
+            arrays += step.arrays().values() if step else [None]
+        return digest(arrays + parameters, text)
+
+
+@dataclass(frozen=True, eq=False)
+class Cosine(Backend):
+    """The plain cosine, which needs no training."""
+
+    preprocessing: Preprocessing = field(default=Preprocessing((LengthNormalisation(),)))
+
+    def trained(self, purpose: str) -> "MixtureBackend":
+        raise InputError(
+            f"the cosine has no parameters {purpose}; train a model, "
+            "on speakers that ivector-mplda-cluster finds if there are no labels"
+        )
+
+    def digest(self) -> str:
+        # Saved calibrations know the cosine by the digest of a mixture that has no dimensions.
+        return self._digest([None, np.array([1.0, 0, 1])], "snr posterior True")
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureBackend(Backend):
+    """A mixture of PLDA, and the gate that weighs its components.
+
+    Attributes:
+        alignment: where the component weights γ come from.
+        pooling: how a speaker's several utterances are combined.
+        ranges: (2, 2) the low and high end, in training, of the SNR and of the whitened length.
+        learned_gate: whether the gate goes by the effective SNR of `quality`, and not by the
+            measured SNR.
+    """
+
+    mixture: Mixture
+    gate: Gate
+    alignment: str
+    pooling: str
+    ranges: Floats
+    learned_gate: bool = field(default=False, kw_only=True)
+
+    @property
+    def n_components(self) -> int:
+        return len(self.mixture)
+
+    @property
+    def uses_snr(self) -> bool:
+        return self.n_components > 1 and self.alignment in ("snr", "hard")
+
+    @property
+    def uses_posteriors(self) -> bool:
+        return self.n_components > 1 and self.alignment == "posteriors"
+
+    def trained(self, purpose: str) -> "MixtureBackend":
+        return self
+
+    def uncalibrated(self, change: str) -> "MixtureBackend":
+        """This model without its calibration, which `change` would leave wrong."""
+        if not self.calibration:
+            return self
+        warn(f"the model's calibration does not hold after {change}, so the scores are raw")
+        return replace(self, calibration=None, quality=self.quality if self.learned_gate else None)
 
     def log_gate(self, utterances: Utterances) -> Floats:
         """log γ, (n, K)."""
@@ -119,34 +162,54 @@ class Backend:
         given = self.uses_posteriors and utterances.posteriors is not None
         return np.arange(0 if given else len(utterances))
 
-    def centred_on(self, mean: Floats) -> "Backend":
-        self.check_dimension(len(mean), "the mean")
-        # The Z-norm vectors stand for the training data, so they keep their own centring.
-        moved = tuple(part + (mean - self.preprocessing.centre) for part in self.level_cohorts)
-        return replace(self, preprocessing=self.preprocessing.centred_on(mean), level_cohorts=moved)
-
-    def check_dimension(self, dimension: int, what: str = "each vector") -> None:
-        if self.input_dimension not in (0, dimension):
-            raise InputError(
-                f"{what} has dimension {dimension}, but the model takes {self.input_dimension}"
-            )
-
     def digest(self) -> str:
-        """Tells this model from any that scores differently."""
-        steps, mixture, gate = self.preprocessing, self.mixture, self.gate
-        first = [steps.find(kind) for kind in (Centring, Whitening, Lda)]
-        arrays: list[Floats | None] = []
-        for step in [*first, *(step for step in steps if step not in first)]:
-            arrays += step.arrays().values() if step else [None]
-        arrays += [*self.level_cohorts, self.thresholds]
-        arrays += [mixture.means, mixture.loadings, mixture.residuals]
-        arrays += [gate.weights, gate.means, gate.stds]
-        for part in (self.quality, self.calibration):
-            arrays += vars(part).values() if part else []
-        normalised = steps.find(LengthNormalisation) is not None
-        return digest(
-            arrays, f"{self.alignment} {self.pooling} {normalised}" + " learned" * self.learned_gate
-        )
+        arrays = self._level_arrays()
+        for part in filter(None, (self.mixture, self.gate, self.quality, self.calibration)):
+            arrays += [getattr(part, array.name) for array in fields(part)]
+        normalised = self.preprocessing.find(LengthNormalisation) is not None
+        text = f"{self.alignment} {self.pooling} {normalised}" + " learned" * self.learned_gate
+        return self._digest(arrays, text)
+
+    def _level_arrays(self) -> list[Any]:
+        """What the hard decision adds to the digest. Other models mark its absence."""
+        return [None]
+
+
+@dataclass(frozen=True, eq=False)
+class KaldiBackend(MixtureBackend):
+    """A `<Plda>`. It is scored with Kaldi's own length normalisation, and saved in Kaldi's form."""
+
+
+@dataclass(frozen=True, eq=False)
+class HardDecision(MixtureBackend):
+    """The 2014 paper's hard decision, in which the components are independent PLDAs.
+
+    Attributes:
+        thresholds: (K - 1,) the limits on the test SNR.
+        level_cohorts: for each noise level, (n, D) imaginary raw vectors for its Z-norm.
+    """
+
+    thresholds: Floats
+    level_cohorts: tuple[Floats, ...]
+
+    @cached_property
+    def levels(self) -> list[MixtureBackend]:
+        """Each component as a PLDA of its own."""
+        gate, mixture = Gate.flat(np.ones(1)), self.mixture.full
+        return [
+            MixtureBackend(
+                self.preprocessing, mixture.component(k), gate, "snr", self.pooling, self.ranges
+            )
+            for k in range(len(mixture))
+        ]
+
+    def centred_on(self, mean: Floats) -> "HardDecision":
+        # The Z-norm vectors stand for the training data, so they keep their own centring.
+        centred, shift = super().centred_on(mean), mean - self.preprocessing.centre
+        return replace(centred, level_cohorts=tuple(part + shift for part in self.level_cohorts))
+
+    def _level_arrays(self) -> list[Any]:
+        return [*self.level_cohorts, self.thresholds]
 
 
 def digest(arrays: list[Floats | None], text: str = "") -> str:

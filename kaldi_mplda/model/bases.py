@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.linalg import diagonalise, gram, spectrum, toward_isotropy
+from kaldi_mplda.linalg import diagonalise, gram, spectrum
 from kaldi_mplda.model.posterior import FactorPosterior, precisions
 from kaldi_mplda.parallel import cached_property, parallel_map
 
@@ -59,7 +59,6 @@ class Bases:
         self.log_dets = 2 * np.log(roots).sum(axis=1) + np.log1p(self.psi).sum(axis=1)
         self._canonicals: dict[tuple[int, int], Canonical] = {}
         self._changes: dict[tuple[int, int], tuple[Floats, Floats]] = {}
-        self.squares = lru_cache(None)(self._squares)
         self.frame = lru_cache(64)(self._frame)
 
     def astype(self, dtype: type[np.floating[Any]]) -> tuple[Floats, Floats]:
@@ -119,20 +118,6 @@ class Bases:
         if (own, other) not in self._canonicals:
             self._decompose(min(own, other), max(own, other))
         return self._canonicals[own, other]
-
-    def _squares(self, own: int, others: tuple[int, ...]) -> tuple[Floats, Floats]:
-        """P and W such that (y P)² W is -½ Σ ρ v² against each of one or two other components.
-
-        Two quadratic forms have common axes, so one product serves both.
-        """
-        sides = [self.canonical(own, other) for other in others]
-        roots = [side.rotation * np.sqrt(side.correlations) for side in sides]
-        if len(roots) == 1:
-            return roots[0], np.full((self.rank, 1), -0.5)
-        first, second = map(gram, roots)
-        total = toward_isotropy(first + second, 1e-11) + 1e-200 * np.eye(self.rank)
-        shares, axes = diagonalise(total, first)
-        return total @ axes, np.column_stack([shares, 1 - shares]) / -2
 
     def prepare(self, pairs: set[tuple[int, int]]) -> None:
         """Decompose these pairs now, side by side, before threads ask for them."""

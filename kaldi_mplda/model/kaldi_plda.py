@@ -6,10 +6,10 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, warn
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import KaldiBackend, MixtureBackend
 from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Power, Whitening
 from kaldi_mplda.model.gate import Gate
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.settings import TrainingSettings
 
@@ -22,11 +22,13 @@ class KaldiPlda:
     transform: Floats
     psi: Floats
 
-    def to_backend(self) -> Backend:
+    def to_backend(self) -> KaldiBackend:
         size = len(self.psi)
-        mixture = Mixture(np.zeros((1, size)), np.diag(np.sqrt(self.psi))[None], np.eye(size)[None])
+        mixture = FullMixture(
+            np.zeros((1, size)), np.diag(np.sqrt(self.psi))[None], np.eye(size)[None]
+        )
         length = np.sqrt((1 + self.psi).sum())
-        return Backend(
+        return KaldiBackend(
             Preprocessing((Centring(self.mean), Whitening(self.transform))),
             mixture,
             Gate.flat(np.ones(1)),
@@ -34,7 +36,6 @@ class KaldiPlda:
             pooling="posterior",
             ranges=np.array([[0, 0], [length / 2, length * 2]]),
             settings=TrainingSettings(1),
-            from_kaldi=True,
         )
 
     def after(self, matrix: Floats) -> "KaldiPlda":
@@ -53,13 +54,13 @@ class KaldiExport:
     plda: KaldiPlda
 
 
-def export(backend: Backend) -> KaldiExport:
+def export(backend: MixtureBackend) -> KaldiExport:
     if len(backend.mixture) > 1:
         raise InputError(
             f"Kaldi's <Plda> has one component, and this model has {len(backend.mixture)}; "
             "train with --num-components=1"
         )
-    if backend.from_kaldi:
+    if isinstance(backend, KaldiBackend):
         raise InputError("the model is a Kaldi <Plda> already, with no mean or transform to export")
     steps, plda, mean = backend.preprocessing, _own_plda(backend), backend.preprocessing.centre
     linear = LengthNormalisation, Whitening, Lda
@@ -78,24 +79,32 @@ def export(backend: Backend) -> KaldiExport:
     return KaldiExport(mean, transform_of(backend), second, plda)
 
 
-def as_kaldi(backend: Backend) -> KaldiPlda:
+def as_kaldi(backend: MixtureBackend) -> KaldiPlda:
     """Undo `to_backend`, also after the mixture has been smoothed or adapted."""
-    centre, transform, now = backend.preprocessing.centre, transform_of(backend), backend.mixture
+    centre, transform, now = (
+        backend.preprocessing.centre,
+        transform_of(backend),
+        backend.mixture.full,
+    )
     plain = KaldiPlda(centre, transform, np.diagonal(now.loadings[0]) ** 2)
     then = plain.to_backend().mixture
-    if all(np.array_equal(getattr(now, f.name), getattr(then, f.name)) for f in fields(Mixture)):
+    if all(
+        np.array_equal(getattr(now, f.name), getattr(then, f.name)) for f in fields(FullMixture)
+    ):
         return plain
     plda = _own_plda(backend).after(transform)
     return replace(plda, mean=plda.mean + centre)
 
 
-def transform_of(backend: Backend) -> Floats:
+def transform_of(backend: MixtureBackend) -> Floats:
     whitening = backend.preprocessing.find(Whitening)
     assert whitening
     return whitening.matrix
 
 
-def _own_plda(backend: Backend) -> KaldiPlda:
+def _own_plda(backend: MixtureBackend) -> KaldiPlda:
     """The mixture's one component, in the preprocessed space."""
-    psi, axes = backend.mixture.bases.psi[0], backend.mixture.bases.axes[0]
-    return KaldiPlda(backend.mixture.means[0], (axes * np.sqrt(1 + psi)).T, psi)
+    shared = backend.mixture.shared
+    psi = shared.loadings[0] ** 2 / shared.residuals[0]
+    order, transform = np.argsort(-psi, kind="stable"), (shared.basis / shared.residuals**0.5).T
+    return KaldiPlda(backend.mixture.full.means[0], transform[order], psi[order])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import Backend, HardDecision, KaldiBackend, MixtureBackend
 from kaldi_mplda.settings import as_options
 
 _ALIGNMENTS = {
@@ -15,20 +15,22 @@ _POOLINGS = {"posterior": "pooled into one posterior", "average": "mean of their
 
 
 def summary(backend: Backend) -> str:
-    if backend.is_cosine:
+    if not isinstance(backend, MixtureBackend):
         return "model: the plain cosine, for vectors of any dimension\n"
-    gate, mixture = backend.gate, backend.mixture
+    gate, mixture = backend.gate, backend.mixture.full
+    from_kaldi = isinstance(backend, KaldiBackend)
     size, dimension, n_factors = mixture.loadings.shape
     preprocessing = ", ".join(step.name.replace("-", " ") for step in backend.preprocessing)
     kind = _ALIGNMENTS[backend.alignment] if size > 1 else "ordinary PLDA"
     kind = "soft decision by a learned gate" if backend.learned_gate else kind
     facts = {
-        "model": "Kaldi's <Plda>" if backend.from_kaldi else kind,
+        "model": "Kaldi's <Plda>" if from_kaldi else kind,
         "components (K)": size,
+        "covariances": "full" if backend.mixture is mixture else "in one shared basis",
         "input dimension": backend.input_dimension,
         "dimension (D)": dimension,
         "speaker factors (M)": n_factors,
-        "preprocessing": "as in ivector-plda-scoring" if backend.from_kaldi else preprocessing,
+        "preprocessing": "as in ivector-plda-scoring" if from_kaldi else preprocessing,
         "several enrolment utterances": _POOLINGS[backend.pooling],
     }
     facts["scores"] = "calibrated log-likelihood ratios" if backend.calibration else "raw"
@@ -38,9 +40,9 @@ def summary(backend: Backend) -> str:
         facts["quality judged from"] = ", ".join([*tables, "the vector"])
     if backend.uses_snr:
         facts["training SNR, 1% to 99%"] = "{:.1f} to {:.1f} dB".format(*backend.ranges[0])
-    if backend.thresholds is not None:
+    if isinstance(backend, HardDecision):
         facts["thresholds (eta)"] = ", ".join(f"{value:.1f} dB" for value in backend.thresholds)
-    if not backend.from_kaldi:
+    if not from_kaldi:
         facts["trained with"] = " ".join(as_options(backend.settings))
     facts["digest"] = backend.digest()
 

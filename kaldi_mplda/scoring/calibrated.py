@@ -6,7 +6,7 @@ from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.model.backend import Backend
 from kaldi_mplda.model.quality import StoredCalibration, features
 from kaldi_mplda.scores.regression import PreparedCalibration
-from kaldi_mplda.scoring.kernels import RawScorer
+from kaldi_mplda.scoring.kernel import RawScorer
 from kaldi_mplda.utterances import Speakers, Utterances
 
 POOLED, MEANS, SINGLE = 0, 1, 2
@@ -16,19 +16,19 @@ class CalibratedScorer:
     def __init__(self, raw: RawScorer, backend: Backend, calibration: StoredCalibration) -> None:
         self.speakers, self._raw, self._backend = raw.speakers, raw, backend
         self._pivot = float(calibration.pivot[0])
-        self._terms = enroll_terms(calibration, *describe(backend, raw.speakers))
+        self._measures, ways, counts = describe(backend, raw.speakers)
+        self._terms = enroll_terms(calibration, self._measures, ways, counts)
 
     def matrix(self, test: Utterances) -> Floats:
         return self._prepared(test).apply_matrix(self._raw.matrix(test), overwrite=True)
 
-    def pairs(self, test: Utterances, enroll_rows: Ints, test_rows: Ints) -> Floats:
+    def pairs(self, test: Utterances | None, enroll_rows: Ints, test_rows: Ints) -> Floats:
         scores = self._raw.pairs(test, enroll_rows, test_rows)
         return self._prepared(test).apply_pairs(scores, np.array([enroll_rows, test_rows]).T)
 
-    def _prepared(self, test: Utterances) -> PreparedCalibration:
-        return PreparedCalibration(
-            self._pivot, None, *self._terms, features(self._backend.measure(test))
-        )
+    def _prepared(self, test: Utterances | None) -> PreparedCalibration:
+        measures = self._measures if test is None else self._backend.measure(test)
+        return PreparedCalibration(self._pivot, None, *self._terms, features(measures))
 
 
 def describe(backend: Backend, speakers: Speakers) -> tuple[Floats, Ints, Floats]:

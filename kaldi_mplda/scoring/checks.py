@@ -4,7 +4,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, thinned
 from kaldi_mplda.errors import InputError, naming, warn
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import Backend, MixtureBackend
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.utterances import Utterances
 
@@ -23,7 +23,7 @@ def training_ranges(steps: Preprocessing, utterances: Utterances) -> Floats:
 
 def check_utterances(backend: Backend, utterances: Utterances, side: str) -> None:
     """Refuse what the model cannot score, and warn of what lies far from its training data."""
-    name, size = utterances.files.get("vectors", side), len(backend.mixture)
+    name, size = utterances.files.get("vectors", side), backend.n_components
     with naming(name):
         backend.check_dimension(utterances.vectors.shape[1])
         if backend.uses_posteriors:
@@ -31,9 +31,11 @@ def check_utterances(backend: Backend, utterances: Utterances, side: str) -> Non
                 raise InputError("this model was trained on posteriors, and needs each utterance's")
             if (found := utterances.posteriors.shape[1]) != size:
                 raise InputError(f"the posteriors have {found} weights, not the model's {size}")
+    if not isinstance(backend, MixtureBackend):
+        return
     few = len(utterances) < _MANY
     lengths = _lengths(backend.preprocessing, utterances.vectors, _SAMPLE)
-    if not (backend.is_cosine or lengths.max() < _LONGEST):
+    if not lengths.max() < _LONGEST:
         raise InputError(f"{name}: the vectors are far too large for this model")
     (low, high), ratio = backend.ranges[1], _FAR_RATIO + 10 * few / utterances.vectors.shape[1]
     # The mean of n vectors can be √n times shorter than one.

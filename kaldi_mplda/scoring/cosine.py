@@ -21,7 +21,7 @@ class CosineScorer:
             self.enrolled = _to_unit_length(sums)
 
     def matrix(self, test: Utterances) -> Floats:
-        tests, scores = self._tests(test), np.empty((len(self.speakers), len(test)))
+        tests, scores = self._tests(test), np.empty((len(self.speakers), len(test)), np.float32)
 
         def fill(rows: slice) -> None:
             np.clip(self.enrolled[rows] @ tests.T, -1, 1, out=scores[rows])
@@ -29,8 +29,8 @@ class CosineScorer:
         parallel_map(fill, blocks(len(scores), max(64, (1 << 20) // max(len(test), 64))))
         return scores
 
-    def pairs(self, test: Utterances, enroll_rows: Ints, test_rows: Ints) -> Floats:
-        tests = self._tests(test)
+    def pairs(self, test: Utterances | None, enroll_rows: Ints, test_rows: Ints) -> Floats:
+        tests = self.enrolled if test is None else self._tests(test)
 
         def some(trials: slice) -> Floats:
             return row_dots(self.enrolled[enroll_rows[trials]], tests[test_rows[trials]])
@@ -42,8 +42,7 @@ class CosineScorer:
         if (found := test.vectors.shape[1]) != (wanted := self.enrolled.shape[1]):
             name = test.files.get("vectors", "test")
             raise InputError(f"{name}: the vectors have dimension {found}, but the others {wanted}")
-        same = test is self.speakers.utterances and self.speakers.one_each
-        return self.enrolled if same else self._unit(test.vectors)
+        return self._unit(test.vectors)
 
     def _unit(self, vectors: Floats) -> Floats:
         result = np.empty(vectors.shape, np.float32)

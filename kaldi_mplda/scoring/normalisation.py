@@ -1,6 +1,6 @@
 """Adaptive symmetric score normalisation (AS-norm)."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,16 +8,16 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, blocks, sample_rows, scattered, shuffle_keys
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import Backend, Cosine
 from kaldi_mplda.model.local_steps import Crowding
 from kaldi_mplda.model.quality import TOP_SHARES
 from kaldi_mplda.parallel import cached_property, parallel_map
 from kaldi_mplda.scoring.cosine import CosineScorer
-from kaldi_mplda.scoring.kernels import RawScorer
-from kaldi_mplda.settings import ScoringSettings
+from kaldi_mplda.scoring.kernel import RawScorer
+from kaldi_mplda.scoring.options import ScoringOptions
+from kaldi_mplda.scoring.routing import BLOCK_SIDES, by_columns, in_blocks
 from kaldi_mplda.utterances import Speakers, Utterances, label_numbers
 
-_BLOCK = 2048
 _PROBES = 600
 _TOP = 100
 # A cohort of few speakers adds more chance to calibrated scores than it takes out.
@@ -47,13 +47,13 @@ class Cohort:
         cls,
         whole: Utterances,
         backend: Backend,
-        settings: ScoringSettings,
+        settings: ScoringOptions,
         enrol: Callable[[Speakers], RawScorer],
     ) -> "Cohort":
         """It keeps a copy of a sample, which is the same however the utterances were ordered."""
         labels, files = settings.cohort_speakers, {"vectors": "cohort", **whole.files}
         stored = None if settings.raw_scores else backend.calibration
-        if labels is not None and backend.is_cosine:
+        if labels is not None and isinstance(backend, Cosine):
             means = CosineScorer(backend.preprocessing, Speakers.of(whole, labels)).enrolled
             centre = backend.preprocessing.centre if backend.input_dimension else 0
             whole, labels = Utterances(means + centre), None
@@ -91,8 +91,11 @@ class Cohort:
         return self._moments(in_blocks(enrolled, self.enrol, self.impostors.utterances))
 
     def test_moments(self, test: Utterances) -> Floats:
-        parts = map(replace(test, counts=None).take, blocks(len(test), _BLOCK))
-        return self._moments(self._enrolled.matrix(part).T for part in parts)
+        parts = map(replace(test, counts=None).take, blocks(len(test), BLOCK_SIDES))
+        return self._moments(
+            by_columns(self._enrolled.matrix, part, len(self._enrolled.speakers)).T
+            for part in parts
+        )
 
     @cached_property
     def _enrolled(self) -> RawScorer:
@@ -113,15 +116,6 @@ class Cohort:
             return np.array([self.weight * (means - self.expected), np.ones(len(means))])
         spreads = np.where(spreads > 1e-6 * (1 + np.abs(means)), spreads, 1)
         return np.array([self.weight * means, spreads**self.weight])
-
-
-def in_blocks(
-    enrolled: RawScorer, enrol: Callable[[Speakers], RawScorer], impostors: Utterances
-) -> Iterator[Floats]:
-    """The speakers' scores against impostors, for a few speakers at a time."""
-    few = len(enrolled.speakers) <= _BLOCK
-    for part in [enrolled] if few else map(enrol, enrolled.speakers.split(_BLOCK)):
-        yield part.matrix(impostors)
 
 
 def _count_speakers(impostors: Speakers, enrol: Callable[[Speakers], RawScorer]) -> float:

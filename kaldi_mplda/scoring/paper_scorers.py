@@ -1,14 +1,15 @@
 """The papers' two other ways to score, both built on the mixture's own."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows, run_starts
-from kaldi_mplda.scoring.kernels import MixtureScorer, RawScorer
-from kaldi_mplda.scoring.normalisation import in_blocks
-from kaldi_mplda.scoring.preparation import Preparer
+from kaldi_mplda.model.backend import HardDecision, MixtureBackend
+from kaldi_mplda.scoring.kernel import Kernel, MixtureScorer, RawScorer
+from kaldi_mplda.scoring.routing import in_blocks
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _BLOCK_SCORES = 1 << 23
@@ -17,21 +18,16 @@ _BLOCK_SCORES = 1 << 23
 class AveragingScorer:
     """A speaker's score is the mean of its utterances' scores."""
 
-    def __init__(self, prepare: Preparer, speakers: Speakers) -> None:
+    def __init__(self, kernel: Kernel, speakers: Speakers) -> None:
         self.speakers = speakers
-        self._each = MixtureScorer(prepare, Speakers.of(speakers.utterances))
+        self._each = MixtureScorer(kernel, Speakers.of(speakers.utterances))
         weights = speakers.copy_weights()
         self._shares = weights / speakers.sum(weights)[speakers.owners]
 
     def matrix(self, test: Utterances) -> Floats:
-        scores = np.empty((len(self.speakers), len(test)))
-        for columns in blocks(len(test), max(1024, _BLOCK_SCORES // len(self._shares))):
-            each = self._each.matrix(test.take(columns))
-            each *= self._shares[:, None]
-            scores[:, columns] = self.speakers.sum(each)
-        return scores
+        return self.speakers.sum(self._each.matrix(test) * self._shares[:, None])
 
-    def pairs(self, test: Utterances, enroll_rows: Ints, test_rows: Ints) -> Floats:
+    def pairs(self, test: Utterances | None, enroll_rows: Ints, test_rows: Ints) -> Floats:
         scores = np.empty(len(enroll_rows))
         step = max(1, _BLOCK_SCORES * len(self.speakers) // len(self._shares))
         for trials in blocks(len(scores), step):
@@ -42,22 +38,23 @@ class AveragingScorer:
         return scores
 
 
-def combining_scorer(prepare: Preparer, speakers: Speakers) -> RawScorer:
-    """Average or pool, as the model says."""
-    average = prepare.backend.pooling == "average" and not speakers.one_each
-    return (AveragingScorer if average else MixtureScorer)(prepare, speakers)
-
-
 class HardDecisionScorer:
     """2014, Eq. 9: the test SNR picks one of K independent PLDAs.
 
     Each scores with the speaker's utterances of its own noise level, and has its own Z-norm.
+    `plda_scorer` makes the scorer of one level.
     """
 
-    def __init__(self, prepare: Preparer, speakers: Speakers) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        speakers: Speakers,
+        plda_scorer: Callable[[MixtureBackend, Speakers], RawScorer],
+    ) -> None:
         self.speakers = speakers
-        self._prepare = prepare
-        backend = prepare.backend
+        backend = kernel.backend
+        assert isinstance(backend, HardDecision)
+        self._kernel, self._thresholds = kernel, backend.thresholds
         made_at = self._fill_unknown(
             backend.log_gate(speakers.utterances).argmax(axis=1), speakers.utterances
         )
@@ -70,7 +67,7 @@ class HardDecisionScorer:
                 speakers.utterances.take(np.flatnonzero(chosen)),
                 np.bincount(speakers.owners[chosen]),
             )
-            enrol = partial(combining_scorer, replace(prepare, backend=plda))
+            enrol = partial(plda_scorer, plda)
             scorer = enrol(subset)
             matrices = in_blocks(scorer, enrol, Utterances(cohort))
             mean, spread = np.hstack([[m.mean(axis=1), m.std(axis=1)] for m in matrices])
@@ -84,8 +81,8 @@ class HardDecisionScorer:
             scores[:, columns] = (raw - mean[:, None]) / spread[:, None]
         return scores
 
-    def pairs(self, test: Utterances, enroll_rows: Ints, test_rows: Ints) -> Floats:
-        scores = np.empty(len(enroll_rows))
+    def pairs(self, test: Utterances | None, enroll_rows: Ints, test_rows: Ints) -> Floats:
+        test, scores = test or self.speakers.utterances, np.empty(len(enroll_rows))
         for level, trials in group_rows(self._test_levels(test)[test_rows]):
             scorer, mean, spread = self._levels[level]
             rows = enroll_rows[trials]
@@ -94,14 +91,12 @@ class HardDecisionScorer:
         return scores
 
     def _test_levels(self, test: Utterances) -> Ints:
-        thresholds = self._prepare.backend.thresholds
-        assert thresholds is not None
         snr = np.zeros(len(test)) if test.snr is None else test.snr
-        return self._fill_unknown(np.searchsorted(thresholds, snr), test)
+        return self._fill_unknown(np.searchsorted(self._thresholds, snr), test)
 
     def _fill_unknown(self, levels: Ints, utterances: Utterances) -> Ints:
         """Where there is no SNR, the vector alone picks the level."""
-        if len(rows := self._prepare.backend.ungated(utterances)):
-            exact = replace(self._prepare, top_n=None)
+        if len(rows := self._kernel.backend.ungated(utterances)):
+            exact = replace(self._kernel, top_n=None)
             levels[rows] = exact.log_weights(utterances.take(rows)).argmax(axis=1)
         return levels

@@ -8,7 +8,7 @@ from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.errors import InputError, memory_for
 from kaldi_mplda.limits import MAX_SEGMENTS
 from kaldi_mplda.linalg import spectrum
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import Cosine, KaldiBackend, MixtureBackend
 from kaldi_mplda.model.basic_steps import Lda
 from kaldi_mplda.model.kaldi_plda import transform_of
 from kaldi_mplda.scoring.scorer import PreparedSpeakers, Scorer
@@ -28,15 +28,17 @@ class RecordingScorer:
     def of(cls, scorer: Scorer, target_energy: float | None) -> "RecordingScorer":
         """With a PCA all scores are raw, even those of a recording that is too short for one."""
         if target_energy is None:
-            target_energy = 1 if scorer.stored or scorer.backend.is_cosine else 0.5
+            target_energy = 1 if scorer.stored or isinstance(scorer.backend, Cosine) else 0.5
         if not 0 <= target_energy <= 1:
             raise InputError(f"the target energy must be from 0 to 1, not {target_energy}")
         if target_energy > 0.999:
             return cls(scorer)
-        if scorer.backend.is_cosine:
+        if isinstance(scorer.backend, Cosine):
             raise InputError("the cosine has no PCA, so leave out the target energy")
         if scorer.stored:
-            scorer = Scorer(scorer.backend.uncalibrated("a PCA"), scorer.settings)
+            scorer = Scorer(
+                scorer.backend.trained("for a PCA").uncalibrated("a PCA"), scorer.settings
+            )
         return cls(scorer, target_energy)
 
     def matrix(self, segments: Utterances) -> Floats:
@@ -45,7 +47,9 @@ class RecordingScorer:
         if size > MAX_SEGMENTS:
             raise InputError(f"{size} segments are more than the limit, {MAX_SEGMENTS}")
         if self.target_energy < 1:
-            backend = _reduced(scorer.backend, segments.vectors, self.target_energy)
+            backend = _reduced(
+                scorer.backend.trained("for a PCA"), segments.vectors, self.target_energy
+            )
             scorer = Scorer(backend, scorer.settings)
         enrolled = PreparedSpeakers(scorer, Speakers.of(segments))
         with memory_for(f"scoring {size} segments", "a pair takes 4 bytes, so split the recording"):
@@ -55,11 +59,15 @@ class RecordingScorer:
         return scores
 
 
-def _reduced(backend: Backend, vectors: Floats, target_energy: float) -> Backend:
+def _reduced(backend: MixtureBackend, vectors: Floats, target_energy: float) -> MixtureBackend:
     """Keep one direction more than the fewest that hold over `target_energy` of the variance."""
     # Kaldi looks at the vectors as they come; our own models look at them once preprocessed.
     vectors = np.asarray(vectors)
-    x = vectors.astype(float) if backend.from_kaldi else backend.preprocessing(vectors)
+    x = (
+        vectors.astype(float)
+        if isinstance(backend, KaldiBackend)
+        else backend.preprocessing(vectors)
+    )
     x -= x.mean(axis=0)
     energies, directions = spectrum(x.T @ x)
     kept = np.searchsorted(np.cumsum(energies), target_energy * energies.sum(), side="right") + 2
@@ -67,10 +75,10 @@ def _reduced(backend: Backend, vectors: Floats, target_energy: float) -> Backend
     if min(kept, len(energies)) > np.count_nonzero(energies > 1e-9 * energies[0] + 1e-20):
         return backend
     matrix = directions[:, :kept].T
-    if backend.from_kaldi:
+    if isinstance(backend, KaldiBackend):
         matrix = np.linalg.solve(transform_of(backend).T, matrix.T).T
     return replace(
         backend,
         preprocessing=backend.preprocessing.then(Lda(matrix)),
-        mixture=backend.mixture.projected(matrix),
+        mixture=backend.mixture.full.projected(matrix),
     )

@@ -1,28 +1,61 @@
-"""Score a list of pairs the cheaper way: pick them out of matrices, or one by one."""
+"""Cut scoring into blocks that stay in the cache, and score a list of pairs the cheaper way."""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
 from kaldi_mplda.parallel import parallel_map
-from kaldi_mplda.scoring.kernels import RawScorer
-from kaldi_mplda.utterances import Utterances
+from kaldi_mplda.scoring.kernel import RawScorer
+from kaldi_mplda.utterances import Speakers, Utterances
 
-_PAIR_COST = 30  # one listed pair costs about as much as this many entries of a matrix
+_PAIR_COST = 30  # One listed pair costs about as much as this many entries of a matrix.
 _MATRIX_SCORES = 1 << 24
+_TEST_COLUMNS = 512
+BLOCK_SIDES = 2048
 
 
-def score_listed(scorer: RawScorer, test: Utterances, enroll_rows: Ints, test_rows: Ints) -> Floats:
-    height = len(scorer.speakers)
-    if height * len(test) > _PAIR_COST * len(enroll_rows):
-        return scorer.pairs(test, enroll_rows, test_rows)
-    width = max(128, _MATRIX_SCORES // height)
-    if len(test) <= width:
-        return _pick(scorer.matrix(test), enroll_rows, test_rows)
-    scores = np.empty(len(enroll_rows))
-    for number, trials in group_rows(test_rows // width):
+def by_columns(score: Callable[[Utterances], Floats], test: Utterances, height: int) -> Floats:
+    """`score(test)`, which has `height` rows, computed for a block of tests at a time."""
+    if len(test) <= _TEST_COLUMNS:
+        return score(test)
+    scores = np.empty((height, len(test)))
+
+    def fill(columns: slice) -> None:
+        scores[:, columns] = score(test.take(columns))
+
+    score(test.take(slice(1)))  # What is derived at first use is then not derived by every thread.
+    # With few speakers a block is little work, and larger ones have less overhead.
+    parallel_map(fill, blocks(len(test), _TEST_COLUMNS * (8 if height < 64 else 1)))
+    return scores
+
+
+def in_blocks(
+    enrolled: RawScorer, enrol: Callable[[Speakers], RawScorer], impostors: Utterances
+) -> Iterator[Floats]:
+    """The speakers' scores against impostors, for a few speakers at a time."""
+    few = len(enrolled.speakers) <= BLOCK_SIDES
+    for part in [enrolled] if few else map(enrol, enrolled.speakers.split(BLOCK_SIDES)):
+        yield by_columns(part.matrix, impostors, len(part.speakers))
+
+
+def is_dense(n_speakers: int, n_tests: int, n_trials: int) -> bool:
+    """Whether it is quicker to pick the trials out of the matrix than to score them one by one."""
+    return n_speakers * n_tests <= _PAIR_COST * n_trials
+
+
+def pick_pairs(
+    matrix: Callable[[slice], Floats], shape: tuple[int, int], rows: Ints, columns: Ints
+) -> Floats:
+    """Listed entries of a matrix of this shape. `matrix` gives a strip of its columns."""
+    width = max(128, _MATRIX_SCORES // shape[0])
+    if shape[1] <= width:
+        return _pick(matrix(slice(None)), rows, columns)
+    scores = np.empty(len(rows))
+    for number, trials in group_rows(columns // width):
         start = number * width
-        matrix = scorer.matrix(test.take(slice(start, start + width)))
-        scores[trials] = _pick(matrix, enroll_rows[trials], test_rows[trials] - start)
+        strip = matrix(slice(start, start + width))
+        scores[trials] = _pick(strip, rows[trials], columns[trials] - start)
     return scores
 
 

@@ -7,20 +7,30 @@ import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, blocks
 from kaldi_mplda.errors import InputError, naming, warn
-from kaldi_mplda.model.backend import Backend, checked_thresholds, digest
-from kaldi_mplda.parallel import cached_property
+from kaldi_mplda.model.backend import (
+    Backend,
+    HardDecision,
+    KaldiBackend,
+    MixtureBackend,
+    checked_thresholds,
+    digest,
+)
+from kaldi_mplda.model.evidence import Evidence
+from kaldi_mplda.model.mixture import SharedMixture
+from kaldi_mplda.parallel import cached_property, parallel_map
 from kaldi_mplda.scores.calibration import Quality, fit_calibration
 from kaldi_mplda.scores.regression import PreparedCalibration, floored
 from kaldi_mplda.scoring.binding import BoundCalibration, enrolment_of
 from kaldi_mplda.scoring.calibrated import CalibratedScorer
 from kaldi_mplda.scoring.checks import check_utterances
 from kaldi_mplda.scoring.cosine import CosineScorer
-from kaldi_mplda.scoring.kernels import RawScorer
+from kaldi_mplda.scoring.full.kernels import FullKernel
+from kaldi_mplda.scoring.kernel import Kernel, MixtureScorer, RawScorer
 from kaldi_mplda.scoring.normalisation import Cohort, normalise
-from kaldi_mplda.scoring.paper_scorers import HardDecisionScorer, combining_scorer
-from kaldi_mplda.scoring.preparation import Preparer
-from kaldi_mplda.scoring.routing import compact, score_listed
-from kaldi_mplda.settings import ScoringSettings
+from kaldi_mplda.scoring.options import ScoringOptions
+from kaldi_mplda.scoring.paper_scorers import AveragingScorer, HardDecisionScorer
+from kaldi_mplda.scoring.routing import by_columns, compact, is_dense, pick_pairs
+from kaldi_mplda.scoring.shared import SharedKernel
 from kaldi_mplda.utterances import Speakers, Utterances, as_utterances, as_vectors
 
 _LARGEST = 1e30  # scores are written, and added up, in single precision
@@ -29,11 +39,23 @@ _NO_ARRAYS: dict[str, Any] = dict.fromkeys(
 )
 
 
-def raw_scorer(prepare: Preparer, speakers: Speakers) -> RawScorer:
-    if prepare.backend.is_cosine:
-        return CosineScorer(prepare.backend.preprocessing, speakers)
-    hard = prepare.backend.alignment == "hard"
-    return (HardDecisionScorer if hard else combining_scorer)(prepare, speakers)
+def kernel_of(
+    backend: MixtureBackend, top_n: int | None = None, kaldi_norm: str | None = None
+) -> Kernel:
+    """A single PLDA is always diagonal in some basis, so it takes the shared kernel too."""
+    if isinstance(backend.mixture, SharedMixture) or backend.n_components == 1:
+        return SharedKernel(backend, top_n, kaldi_norm)
+    return FullKernel(backend, top_n)
+
+
+def raw_scorer(kernel: Kernel, speakers: Speakers) -> RawScorer:
+    if isinstance(kernel.backend, HardDecision):
+        return HardDecisionScorer(
+            kernel, speakers, lambda plda, some: raw_scorer(kernel_of(plda), some)
+        )
+    if kernel.backend.pooling == "average" and not speakers.one_each:
+        return AveragingScorer(kernel, speakers)
+    return MixtureScorer(kernel, speakers)
 
 
 class Scorer:
@@ -43,25 +65,26 @@ class Scorer:
     the rest, and so none of the caller's arrays.
     """
 
-    def __init__(
-        self, backend: Backend, settings: ScoringSettings, with_floor: bool = True
-    ) -> None:
+    def __init__(self, backend: Backend, settings: ScoringOptions, with_floor: bool = True) -> None:
         self._with_floor = with_floor
         if settings.mean is not None:
             backend = backend.centred_on(as_vectors(settings.mean).ravel())
-        if settings.snr_thresholds is not None and backend.alignment != "hard":
+        if settings.snr_thresholds is not None and not isinstance(backend, HardDecision):
             warn("the SNR thresholds are ignored, since this is not a hard-decision model")
-        elif settings.snr_thresholds is not None:
-            limits = checked_thresholds(settings.snr_thresholds, len(backend.mixture))
+        if settings.snr_thresholds is not None and isinstance(backend, HardDecision):
+            limits = checked_thresholds(settings.snr_thresholds, backend.n_components)
             backend = replace(backend, thresholds=limits)
         kaldi_norm = None
-        if backend.from_kaldi and settings.normalize_length:
+        if isinstance(backend, KaldiBackend) and settings.normalize_length:
             kaldi_norm = "simple" if settings.simple_length_normalization else "plda"
-        top_n = settings.top_n if (settings.top_n or np.inf) < len(backend.mixture) else None
+        top_n = settings.top_n if (settings.top_n or np.inf) < backend.n_components else None
         self.backend = backend
         self.settings = replace(settings, **_NO_ARRAYS)
         self.stored = None if settings.raw_scores else backend.calibration
-        self._prepare = Preparer(backend, top_n, kaldi_norm)
+        self._top_n, self._kaldi_norm = top_n, kaldi_norm
+        self._kernel = (
+            kernel_of(backend, top_n, kaldi_norm) if isinstance(backend, MixtureBackend) else None
+        )
         self.cohort = self._cohort(settings)
         if settings.calibration is not None:
             if not isinstance(settings.calibration, BoundCalibration):
@@ -99,12 +122,27 @@ class Scorer:
 
     def enrol(self, speakers: Speakers) -> RawScorer:
         """Their scorer, before the cohort, the floor and the user's own calibration."""
-        raw = raw_scorer(self._prepare, speakers)
+        if not self._kernel:
+            return CosineScorer(self.backend.preprocessing, speakers)
+        raw = raw_scorer(self._kernel, speakers)
         return CalibratedScorer(raw, self.backend, self.stored) if self.stored else raw
+
+    def evidence(self, utterances: Utterances) -> Evidence:
+        """What each checked utterance says about its speaker, on the scale of the raw scores.
+
+        A mixture with full covariances gives that of its diagonals in one basis.
+        """
+        kernel = SharedKernel(self.backend.trained("to weigh"), self._top_n, self._kaldi_norm)
+        parts = parallel_map(
+            lambda rows: kernel.evidence(utterances.take(rows))[0], blocks(len(utterances), 1024)
+        )
+        return Evidence(
+            np.vstack([p.precision for p in parts]), np.vstack([p.linear for p in parts])
+        )
 
     def matrix(self, speakers: Speakers, test: Utterances) -> Floats:
         speakers, test = self.check_speakers(speakers), self.check(test, "test")
-        return PreparedSpeakers(self, speakers).matrix(test)
+        return PreparedSpeakers(self, speakers).matrix(test).astype(float, copy=False)
 
     def pairs(self, speakers: Speakers, test: Utterances, rows: Ints, columns: Ints) -> Floats:
         """Score listed pairs. Only the vectors that they name are checked and prepared."""
@@ -114,14 +152,13 @@ class Scorer:
         )
         used_rows, (own_rows,) = compact(len(speakers), rows, exact=exact)
         used_columns, (own_columns,) = compact(len(test), columns, exact=exact)
-        shared = test is speakers.utterances and speakers.one_each
+        shared = test is speakers.utterances and speakers.one_each and test.counts is None
         if shared and len(np.intersect1d(used_rows, used_columns, True)) > len(used_rows) / 2:
             used, (own_rows, own_columns) = compact(len(test), rows, columns, exact=exact)
             speakers = self.check_speakers(speakers.take(used))
-            test = speakers.utterances
-        else:
-            speakers = self.check_speakers(speakers.take(used_rows))
-            test = self.check(test.take(used_columns), "test")
+            return PreparedSpeakers(self, speakers).pairs(None, own_rows, own_columns)
+        speakers = self.check_speakers(speakers.take(used_rows))
+        test = self.check(test.take(used_columns), "test")
         return PreparedSpeakers(self, speakers).pairs(test, own_rows, own_columns)
 
     def calibrate(
@@ -140,7 +177,7 @@ class Scorer:
             scores = floored(scores, float(self.stored.floor[0]))
         return _finite(scores)
 
-    def _cohort(self, settings: ScoringSettings) -> Cohort | None:
+    def _cohort(self, settings: ScoringOptions) -> Cohort | None:
         if settings.cohort is None:
             if settings.cohort_snr is not None or settings.cohort_speakers is not None:
                 raise InputError("cohort_snr or cohort_speakers was given without a cohort")
@@ -163,8 +200,8 @@ class Scorer:
         raw = self.backend.calibration and not self.stored
         return {
             "model": self.backend.digest() + ("-raw" if raw else ""),
-            "top-n": str(self._prepare.top_n or "exact"),
-            "length-normalization": self._prepare.kaldi_norm or "none",
+            "top-n": str(self._top_n or "exact"),
+            "length-normalization": self._kaldi_norm or "none",
             "cohort": cohort,
         }
 
@@ -195,37 +232,55 @@ class PreparedSpeakers:
             self.scorer.cohort.warm_up()
 
     def matrix(self, test: Utterances, test_moments: Floats | None = None) -> Floats:
+        """(speakers, tests) final scores, in single or double precision.
+
+        `test_moments` are the tests' cohort moments, if those are known already.
+        """
         test = _single(test)
-        scores = self._raw.matrix(test)
-        if self.scorer.cohort:
-            if test_moments is None:
-                test_moments = self._test_moments(self.scorer.cohort, test)
-            for rows in blocks(len(scores), 1 + (1 << 16) // len(test)):
-                scores[rows] = normalise(scores[rows], self.moments[:, rows, None], test_moments)
+        if not self.scorer.cohort:
+            return by_columns(self._block, test, len(self.speakers))
+        if test_moments is None:
+            test_moments = self.scorer.cohort.test_moments(test)
+        scores = by_columns(self._raw.matrix, test, len(self.speakers))
+        for rows in blocks(len(scores), 1 + (1 << 16) // len(test)):
+            scores[rows] = normalise(scores[rows], self.moments[:, rows, None], test_moments)
+        return self._finished(scores, test)
+
+    def pairs(self, test: Utterances | None, rows: Ints, columns: Ints) -> Floats:
+        """Listed final scores. With no `test`, the speakers' own utterances are the tests."""
+        tests, cohort = _single(test or self.speakers.utterances), self.scorer.cohort
+        shape = len(self.speakers), len(tests)
+        moments: Floats = np.empty((0, len(tests)))
+        if cohort:
+            moments = self.moments if not test and self._symmetric else cohort.test_moments(tests)
+        if is_dense(*shape, len(rows)):
+            return pick_pairs(
+                lambda strip: self.matrix(tests.take(strip), moments[:, strip]),
+                shape,
+                rows,
+                columns,
+            )
+        scores = self._raw.pairs(tests if test else None, rows, columns)
+        if cohort:
+            for b in blocks(len(scores), 1 << 16):
+                sides = self.moments.take(rows[b], axis=1), moments.take(columns[b], axis=1)
+                scores[b] = normalise(scores[b], *sides)
+        if calibration := self._calibration(tests):
+            return _finite(calibration.apply_pairs(scores, np.array([rows, columns]).T))
+        return self.scorer.finish(scores)
+
+    def _block(self, test: Utterances) -> Floats:
+        return self._finished(self._raw.matrix(test), test)
+
+    def _finished(self, scores: Floats, test: Utterances) -> Floats:
         if calibration := self._calibration(test):
             return _finite(calibration.apply_matrix(scores, overwrite=True))
         return self.scorer.finish(scores)
 
-    def pairs(self, test: Utterances, rows: Ints, columns: Ints) -> Floats:
-        test = _single(test)
-        scores = score_listed(self._raw, test, rows, columns)
-        if self.scorer.cohort:
-            moments = self._test_moments(self.scorer.cohort, test)
-            for b in blocks(len(scores), 1 << 16):
-                sides = self.moments.take(rows[b], axis=1), moments.take(columns[b], axis=1)
-                scores[b] = normalise(scores[b], *sides)
-        if calibration := self._calibration(test):
-            return _finite(calibration.apply_pairs(scores, np.array([rows, columns]).T))
-        return self.scorer.finish(scores)
-
-    def _test_moments(self, cohort: Cohort, test: Utterances) -> Floats:
-        same = test is self.speakers.utterances and self._symmetric
-        return self.moments if same else cohort.test_moments(test)
-
     @property
     def _symmetric(self) -> bool:
         """Whether these speakers would score the same as tests."""
-        return self.speakers.one_each and self.scorer.backend.alignment != "hard"
+        return self.speakers.one_each and not isinstance(self.scorer.backend, HardDecision)
 
     def _calibration(self, test: Utterances) -> PreparedCalibration | None:
         if not (bound := self.scorer.settings.calibration):

@@ -16,6 +16,7 @@ from kaldi_mplda.arrays import (
 from kaldi_mplda.errors import InputError, memory_for, warn
 from kaldi_mplda.limits import MAX_CLUSTERED_SEGMENTS
 from kaldi_mplda.linalg import scaled_to_length
+from kaldi_mplda.model.backend import Cosine, HardDecision
 from kaldi_mplda.parallel import parallel_imap, parallel_map
 from kaldi_mplda.progress import progress
 from kaldi_mplda.scoring.recording import RecordingScorer
@@ -287,12 +288,12 @@ def _directions(scorer: Scorer, vectors: Floats) -> Floats:
 
 def _scores(scorer: Scorer, items: Utterances, exact: bool) -> Floats:
     scores = RecordingScorer(scorer if exact else scorer.with_settings(top_n=1)).matrix(items)
-    return (scores + scores.T) / 2 if scorer.backend.alignment == "hard" else scores
+    return (scores + scores.T) / 2 if isinstance(scorer.backend, HardDecision) else scores
 
 
 def _bounds(scorer: Scorer, lowest: float, count: int) -> Bounds:
     """Where a threshold may lie. A cosine has no natural one, but a likelihood ratio has: it need
     not outweigh a prior of one in √count. Raw PLDA scores are some three times too confident."""
-    if scorer.backend.is_cosine:
+    if isinstance(scorer.backend, Cosine):
         return -np.inf, np.inf
     return lowest, max(lowest, np.log(count) / 2 * (1 if scorer.stored else 3))

@@ -6,7 +6,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_means, sample_rows
 from kaldi_mplda.linalg import gram
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import Backend, MixtureBackend
 from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.speakers.clustering import find_speakers, recordings_of
@@ -37,7 +37,7 @@ class Domain:
     @classmethod
     def of(cls, scorer: Scorer, utterances: Utterances, speakers: Ints | None = None) -> "Domain":
         """Without `speakers`, it finds them roughly in a sample."""
-        backend, mean = scorer.backend, _mean_vector(utterances.vectors)
+        backend, mean = scorer.backend.trained("to centre"), _mean_vector(utterances.vectors)
         items = recordings_of(utterances)[1] if speakers is None else utterances
         # Copies that are not marked split a speaker, so the threshold is then lower.
         threshold = 0.5 if len(items) < len(utterances) else 0
@@ -73,18 +73,18 @@ def _mean_vector(vectors: Floats) -> Floats:
     return np.sum(parallel_map(total, blocks(len(vectors), 4096)), axis=0) / len(vectors)
 
 
-def _is_far_crowd(backend: Backend, vectors: Floats) -> bool:
+def _is_far_crowd(backend: MixtureBackend, vectors: Floats) -> bool:
     y = backend.preprocessing.whiten(vectors[sample_rows(len(vectors), _SAMPLE)])
     spread, shift = y.var(axis=0).sum(), (y.mean(axis=0) ** 2).sum()
     return bool(spread > _CROWD_SPREAD * backend.ranges[1].prod() and shift > _FAR_SHIFT * spread)
 
 
-def _change(backend: Backend, vectors: Floats, speakers: Ints) -> float:
+def _change(backend: MixtureBackend, vectors: Floats, speakers: Ints) -> float:
     """An F test in the model's own metric.
 
     A few speakers are seldom a fair draw, so the fewer they are, the more it takes.
     """
-    mixture, prior = backend.mixture, backend.gate.weights
+    mixture, prior = backend.mixture.full, backend.gate.weights
     total = np.tensordot(prior, gram(mixture.loadings) + mixture.residuals, 1)
     people = group_means(backend.preprocessing.quick(vectors), speakers)
     people = np.linalg.solve(np.linalg.cholesky(total), (people - prior @ mixture.means).T).T
@@ -112,7 +112,7 @@ def cluster(
     recentre: bool,
 ) -> Ints:
     """Speaker numbers. With no threshold or mean to honour, a new domain is centred first."""
-    if recentre and threshold is None and not scorer.backend.is_cosine:
+    if recentre and threshold is None and isinstance(scorer.backend, MixtureBackend):
         domain = Domain.of(scorer, utterances)
         scorer = scorer.with_settings(mean=moved_centre(scorer.backend, domain.mean, domain.change))
     return find_speakers(scorer, utterances, threshold, n_speakers)

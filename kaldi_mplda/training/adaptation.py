@@ -12,13 +12,13 @@ import numpy as np
 from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import warn
 from kaldi_mplda.linalg import gram, leading_factors
-from kaldi_mplda.model.backend import Backend
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.backend import HardDecision, MixtureBackend
+from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.parallel import parallel_map
-from kaldi_mplda.scoring.preparation import gate_weights
-from kaldi_mplda.scoring.scorer import Scorer
-from kaldi_mplda.settings import PLAIN, ScoringSettings
+from kaldi_mplda.scoring.options import ScoringOptions
+from kaldi_mplda.scoring.scorer import Scorer, kernel_of
+from kaldi_mplda.settings import PLAIN
 from kaldi_mplda.speakers.clustering import PLACE, find_speakers, neighbourhoods, recordings_of
 from kaldi_mplda.speakers.discovery import Domain, moved_centre
 from kaldi_mplda.training.calibrating import renew_calibration
@@ -40,8 +40,8 @@ _HALFWAY_SPEAKERS = 20, 80
 
 
 def adapt(
-    backend: Backend, utterances: Utterances, speakers: Ints | None, recentre: bool
-) -> Backend:
+    backend: MixtureBackend, utterances: Utterances, speakers: Ints | None, recentre: bool
+) -> MixtureBackend:
     """`utterances` have been checked. Unless `recentre`, the model's centre is the new one."""
     utterances = replace(utterances, counts=None)
     backend, change = _anonymous(backend, utterances), 1.0
@@ -57,8 +57,8 @@ def adapt(
 
 
 def _recentred(
-    old: Backend, utterances: Utterances, speakers: Ints | None
-) -> tuple[Backend, Corpus, float]:
+    old: MixtureBackend, utterances: Utterances, speakers: Ints | None
+) -> tuple[MixtureBackend, Corpus, float]:
     """The model with its new centre, the speakers as it sees them, and how far the centre moved.
 
     The centre must not be one person's voice, since people share model files.
@@ -81,8 +81,8 @@ def _recentred(
     return backend, corpus, domain.change
 
 
-def _scorer(backend: Backend) -> Scorer:
-    return Scorer(backend, ScoringSettings(missing_snr="prior"))
+def _scorer(backend: MixtureBackend) -> Scorer:
+    return Scorer(backend, ScoringOptions(missing_snr="prior"))
 
 
 def _has_copies(utterances: Utterances) -> bool:
@@ -90,7 +90,9 @@ def _has_copies(utterances: Utterances) -> bool:
     return bool(numbers.max() + 1 <= 0.9 * len(numbers))
 
 
-def _with_speakers(backend: Backend, utterances: Utterances, speakers: Ints | None) -> Corpus:
+def _with_speakers(
+    backend: MixtureBackend, utterances: Utterances, speakers: Ints | None
+) -> Corpus:
     """The utterances with their given speakers, or a sample with those that are found in it."""
     if speakers is not None:
         return Corpus(utterances, speakers)
@@ -100,7 +102,7 @@ def _with_speakers(backend: Backend, utterances: Utterances, speakers: Ints | No
     return Corpus(sample, find_speakers(scorer, sample, place=place))
 
 
-def _learnt(backend: Backend, corpus: Corpus, most: float, halfway: float) -> Backend:
+def _learnt(backend: MixtureBackend, corpus: Corpus, most: float, halfway: float) -> MixtureBackend:
     """Blend in a mixture of the corpus, by a share up to `most`, and renew the calibration.
 
     With `halfway` speakers, it gets half of its share.
@@ -114,14 +116,14 @@ def _learnt(backend: Backend, corpus: Corpus, most: float, halfway: float) -> Ba
     sides[several] = np.arange(len(several)) % 2
     halves = [corpus.take(np.flatnonzero(sides[corpus.speakers] == side)) for side in (0, 1)]
     *parts, whole = parallel_map(lambda part: _trained(backend, part), [*halves, corpus])
-    shares = _shares(backend.mixture, *parts) * most * len(several) / (len(several) + halfway)
+    shares = _shares(backend.mixture.full, *parts) * most * len(several) / (len(several) + halfway)
     log.info(
         "Took %.0f%% of the speaker covariance and %.0f%% of the residual from the new domain.",
         *100 * shares,
     )
 
-    def blended(new: Mixture) -> Backend:
-        return replace(backend, mixture=_blend(backend.mixture, new, shares))
+    def blended(new: FullMixture) -> MixtureBackend:
+        return replace(backend, mixture=_blend(backend.mixture.full, new, shares))
 
     if not backend.calibration:
         return blended(whole)
@@ -130,26 +132,29 @@ def _learnt(backend: Backend, corpus: Corpus, most: float, halfway: float) -> Ba
     return replace(blended(whole), calibration=renew_calibration(backend.calibration, folds))
 
 
-def _anonymous(backend: Backend, utterances: Utterances) -> Backend:
+def _anonymous(backend: MixtureBackend, utterances: Utterances) -> MixtureBackend:
     """The model without the training speakers that a file of format version 1 can hold."""
     y, steps = utterances.vectors[:: 1 + len(utterances) // 1000], []
     for step in backend.preprocessing:
         steps.append(step.anonymous(y))
         y = step(y)
-    cohorts = tuple(map(imaginary_vectors, backend.level_cohorts))
-    return replace(backend, preprocessing=Preprocessing(tuple(steps)), level_cohorts=cohorts)
+    if isinstance(backend, HardDecision):
+        backend = replace(
+            backend, level_cohorts=tuple(map(imaginary_vectors, backend.level_cohorts))
+        )
+    return replace(backend, preprocessing=Preprocessing(tuple(steps)))
 
 
-def _trained(backend: Backend, corpus: Corpus) -> Mixture:
+def _trained(backend: MixtureBackend, corpus: Corpus) -> FullMixture:
     """A mixture of the new domain alone, behind the model's own preprocessing and gate."""
-    data = TrainingSet(corpus, backend.gate, gate_weights(backend, corpus.utterances))
+    data = TrainingSet(corpus, backend.gate, kernel_of(backend).gate_weights(corpus.utterances))
     for step in backend.preprocessing:
         data = data.then(step) if step.seen_by_em else data
     settings = replace(backend.settings.over(PLAIN), gate="plain", n_iterations=1)
     return data.mixture(settings, False)
 
 
-def _shares(old: Mixture, one: Mixture, other: Mixture) -> Floats:
+def _shares(old: FullMixture, one: FullMixture, other: FullMixture) -> Floats:
     """For the speaker covariance and the residual, the step from the old toward the new that has
     the least squared error. What the two halves' changes have in common is real."""
     axes, shares = old.bases.axes, []
@@ -162,11 +167,11 @@ def _shares(old: Mixture, one: Mixture, other: Mixture) -> Floats:
     return np.clip(shares, 0, 1)
 
 
-def _blend(old: Mixture, new: Mixture, shares: Floats) -> Mixture:
+def _blend(old: FullMixture, new: FullMixture, shares: Floats) -> FullMixture:
     """The two sets of factors stay apart, so that z means the same in every component."""
     between, within = shares
     both = np.concatenate([np.sqrt(1 - between) * old.loadings, np.sqrt(between) * new.loadings], 2)
-    return Mixture(
+    return FullMixture(
         old.means + within * (new.means - old.means),
         leading_factors(both, old.loadings.shape[1]),
         old.residuals + within * (new.residuals - old.residuals),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, group_means
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import MixtureBackend
 from kaldi_mplda.model.quality import N_FEATURES, TOP_SHARES, StoredCalibration, features
 from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.scores.regression import Fit, PreparedCalibration, regress, thin_trials
@@ -19,8 +19,7 @@ from kaldi_mplda.scoring.calibrated import (
     describe,
     enroll_terms,
 )
-from kaldi_mplda.scoring.preparation import Preparer
-from kaldi_mplda.scoring.scorer import raw_scorer
+from kaldi_mplda.scoring.scorer import kernel_of, raw_scorer
 from kaldi_mplda.training.held_out import HeldOut
 from kaldi_mplda.utterances import Speakers
 
@@ -48,7 +47,7 @@ class _Trials:
     test: Floats
 
 
-def fit_stored_calibration(folds: list[tuple[Backend, HeldOut]]) -> StoredCalibration:
+def fit_stored_calibration(folds: list[tuple[MixtureBackend, HeldOut]]) -> StoredCalibration:
     """Each fold is a model, and speakers whom it has not seen."""
     n_speakers = sum(held.corpus.n_speakers for _, held in folds)
     singles, pooled, means = zip(
@@ -80,7 +79,7 @@ def fit_stored_calibration(folds: list[tuple[Backend, HeldOut]]) -> StoredCalibr
 
 
 def renew_calibration(
-    old: StoredCalibration, folds: list[tuple[Backend, HeldOut]]
+    old: StoredCalibration, folds: list[tuple[MixtureBackend, HeldOut]]
 ) -> StoredCalibration:
     """Fit the overall slope and offset again, and trust them by the number of speakers."""
     if not (folds := [fold for fold in folds if fold[1].usable]):
@@ -115,11 +114,11 @@ def _calibrated(stored: StoredCalibration, trials: _Trials) -> _Trials:
     )
 
 
-def _impostor_tops(stored: StoredCalibration, backend: Backend, held: HeldOut) -> Floats:
+def _impostor_tops(stored: StoredCalibration, backend: MixtureBackend, held: HeldOut) -> Floats:
     """`impostors`, with the held-out speakers as one another's cohort."""
     some = held.corpus.take(held.corpus.sample_rows(n_each=6))
     utterances, whose, tops = some.utterances, some.speakers, []
-    raw = raw_scorer(Preparer(backend), Speakers.of(utterances.take(slice(None, None, 3))))
+    raw = raw_scorer(kernel_of(backend), Speakers.of(utterances.take(slice(None, None, 3))))
     scores = CalibratedScorer(raw, backend, stored).matrix(utterances)
     scores[whose[::3, None] == whose] = -np.inf
     for matrix in (scores, group_means(scores.T, whose).T):
@@ -178,7 +177,7 @@ def _regress(
     )
 
 
-def _score(backend: Backend, held: HeldOut) -> Iterator[_Trials]:
+def _score(backend: MixtureBackend, held: HeldOut) -> Iterator[_Trials]:
     """The trials of single utterances, of pooled speakers and of means."""
     test, recordings = held.corpus.utterances, held.corpus.recordings
     measures, (rows, sizes) = backend.measure(test), _enrolments(held)
@@ -196,7 +195,7 @@ def _score(backend: Backend, held: HeldOut) -> Iterator[_Trials]:
     ):
         e, t = np.nonzero(mask)
         enroll, _, counts = describe(backend, speakers)
-        prepare = Preparer(backend, max_blends=1)
+        prepare = kernel_of(backend)
         scores = (
             held.scores(backend)
             if mask is held.trials

@@ -20,7 +20,7 @@ from kaldi_mplda.linalg import (
     symmetric,
     toward_isotropy,
 )
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.model.posterior import FactorPosterior, is_small
 from kaldi_mplda.parallel import parallel_imap, parallel_map
 from kaldi_mplda.training.statistics import Statistics
@@ -29,7 +29,7 @@ _BLOCK_SPEAKERS = 256
 VECTORS_PER_DIMENSION = 2  # a covariance needs this many; with fewer it borrows
 
 
-def initial_mixture(stats: Statistics, n_factors: int) -> Mixture:
+def initial_mixture(stats: Statistics, n_factors: int) -> FullMixture:
     """Every component starts from the same pooled PLDA, so that all agree on what z means."""
     within, between = stats.covariances
     within = _usable(within, stats)
@@ -42,12 +42,12 @@ def initial_mixture(stats: Statistics, n_factors: int) -> Mixture:
     # What the factors leave out of the between-speaker covariance belongs to the residual.
     residual = symmetric(within + between - loading @ loading.T)
     size = len(stats.means)
-    return Mixture(stats.means, np.array([loading] * size), np.array([residual] * size))
+    return FullMixture(stats.means, np.array([loading] * size), np.array([residual] * size))
 
 
 def em_step(
-    stats: Statistics, mixture: Mixture, tie_loadings: float = 0, tie_residuals: float = 0
-) -> Mixture:
+    stats: Statistics, mixture: FullMixture, tie_loadings: float = 0, tie_residuals: float = 0
+) -> FullMixture:
     """Tying moves each V_k or Σ_k by that share toward a multiple of the pooled one."""
     cross, moments, prior = _expect(stats, mixture)
     totals = stats.counts.sum(axis=0)
@@ -58,10 +58,10 @@ def em_step(
         symmetric(stats.scatters + explained), totals, np.maximum(borrowed, tie_residuals), stats
     )
     # Minimum divergence: absorb the factors' observed covariance, so that their prior stays I.
-    return Mixture(stats.means, loadings @ np.linalg.cholesky(prior), residuals)
+    return FullMixture(stats.means, loadings @ np.linalg.cholesky(prior), residuals)
 
 
-def objective(stats: Statistics, mixture: Mixture) -> float:
+def objective(stats: Statistics, mixture: FullMixture) -> float:
     """The γ-weighted log-likelihood with z integrated out, which plain EM never lowers."""
     projections, gains = _projections(mixture)
     posterior = FactorPosterior(gains, stats.counts)
@@ -79,7 +79,7 @@ def scarcity(stats: Statistics) -> Floats:
     return np.maximum(0, 1 - vectors / (VECTORS_PER_DIMENSION * stats.means.shape[1]))
 
 
-def _projections(mixture: Mixture) -> tuple[Floats, Floats]:
+def _projections(mixture: FullMixture) -> tuple[Floats, Floats]:
     """Σ_k⁻¹ V_k (K, D, M) and B_k (K, M, M)."""
     solved = np.array(
         parallel_map(
@@ -90,7 +90,7 @@ def _projections(mixture: Mixture) -> tuple[Floats, Floats]:
     return solved, symmetric(np.swapaxes(mixture.loadings, 1, 2) @ solved)
 
 
-def _expect(stats: Statistics, mixture: Mixture) -> tuple[Floats, Floats, Floats]:
+def _expect(stats: Statistics, mixture: FullMixture) -> tuple[Floats, Floats, Floats]:
     """T (K, D, M), A (K, M, M) and the mean of ⟨z zᵀ⟩, in a rotated basis of z."""
     projections, gains = _projections(mixture)
     posterior = FactorPosterior(gains, stats.counts)

@@ -5,9 +5,9 @@ import numpy as np
 from kaldi_mplda.arrays import Bools, Floats, sample_rows
 from kaldi_mplda.errors import warn
 from kaldi_mplda.linalg import gram, square_root
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import HardDecision, MixtureBackend
 from kaldi_mplda.model.gate import Gate
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.model.preprocessing import STEPS, Preprocessing
 from kaldi_mplda.scoring.checks import training_ranges
 from kaldi_mplda.settings import TrainingSettings
@@ -17,7 +17,7 @@ from kaldi_mplda.training.training_set import TrainingSet
 _LEVEL_COHORT = 2000
 
 
-def fit_backend(data: TrainingSet, settings: TrainingSettings) -> Backend:
+def fit_backend(data: TrainingSet, settings: TrainingSettings) -> MixtureBackend:
     """With one component, the gate and the weights of `data` are ignored."""
     single, steps = settings.n_components == 1, Preprocessing()
     for kind in STEPS:
@@ -35,7 +35,7 @@ def fit_backend(data: TrainingSet, settings: TrainingSettings) -> Backend:
     thresholds, cohorts = None, []
     if settings.alignment == "hard" and not single:
         levels = [gamma.argmax(axis=1) == k for k in range(len(gate.weights))]
-        mixture = Mixture.side_by_side([_level_plda(data, level, settings) for level in levels])
+        mixture = FullMixture.side_by_side([_level_plda(data, level, settings) for level in levels])
         thresholds = np.array(settings.snr_thresholds or gate.boundaries(), float)
         cohorts = [_level_cohort(data.corpus.utterances.vectors, level) for level in levels]
     else:
@@ -44,22 +44,14 @@ def fit_backend(data: TrainingSet, settings: TrainingSettings) -> Backend:
     ranges = training_ranges(steps, data.corpus.utterances) if data.final else np.zeros((2, 2))
     if single or alignment == "posteriors":  # SNRs that were given for the calibration alone
         ranges[0] = 0
-    return Backend(
-        steps,
-        mixture,
-        gate,
-        alignment,
-        settings.pooling or "posterior",
-        ranges,
-        thresholds,
-        tuple(cohorts),
-        settings,
-        quality=data.raw.quality if learned or settings.calibrated else None,
-        learned_gate=learned,
-    )
+    common = steps, mixture, gate, alignment, settings.pooling or "posterior", ranges
+    quality = data.raw.quality if learned or settings.calibrated else None
+    if thresholds is not None:
+        return HardDecision(*common, thresholds, tuple(cohorts), settings=settings, quality=quality)
+    return MixtureBackend(*common, settings=settings, quality=quality, learned_gate=learned)
 
 
-def _level_plda(data: TrainingSet, level: Bools, settings: TrainingSettings) -> Mixture:
+def _level_plda(data: TrainingSet, level: Bools, settings: TrainingSettings) -> FullMixture:
     """The PLDA of one noise level, or of all the data if that level cannot train one."""
     speakers = data.corpus.speakers
     if (np.bincount(speakers[level]) > 1).sum() < 2:

@@ -15,11 +15,10 @@ from kaldi_mplda.arrays import (
     sample_rows,
     thinned,
 )
-from kaldi_mplda.model.backend import Backend
+from kaldi_mplda.model.backend import MixtureBackend
 from kaldi_mplda.model.local_steps import cluster_speakers
 from kaldi_mplda.parallel import cached_property, parallel_map
-from kaldi_mplda.scoring.preparation import Preparer
-from kaldi_mplda.scoring.scorer import raw_scorer
+from kaldi_mplda.scoring.scorer import kernel_of, raw_scorer
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.fitting import fit_backend
@@ -55,17 +54,17 @@ class HeldOut:
     def usable(self) -> bool:
         return bool(self._is_target.any() and not self._is_target.all())
 
-    def scores(self, backend: Backend) -> Floats:
+    def scores(self, backend: MixtureBackend) -> Floats:
         """The raw score of each trial, row by row of `trials`."""
         scores = np.empty(self.trials.shape, np.float32)
         for _, rows in group_rows(self.clusters[self.corpus.speakers]):
             some = self.corpus.utterances.take(rows)
-            scores[np.ix_(rows, rows)] = raw_scorer(Preparer(backend), Speakers.of(some)).matrix(
+            scores[np.ix_(rows, rows)] = raw_scorer(kernel_of(backend), Speakers.of(some)).matrix(
                 some
             )
         return scores[self.trials].astype(float)
 
-    def errors(self, backend: Backend) -> Floats:
+    def errors(self, backend: MixtureBackend) -> Floats:
         """Each speaker's share of errors at the equal-error threshold, counted with a soft step."""
         target, weights, scores = self._is_target, self._weights, self.scores(backend)
         shares = weights / np.where(target, weights[target].sum(), weights[~target].sum())
@@ -91,7 +90,7 @@ class Fold:
         self.held = HeldOut(data.corpus.take(held))
         self.data = data.take(np.delete(np.arange(len(data.gamma)), held))
 
-    def fit(self, settings: TrainingSettings) -> Backend:
+    def fit(self, settings: TrainingSettings) -> MixtureBackend:
         return fit_backend(self.data, settings)
 
 

@@ -8,9 +8,9 @@ from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.limits import MAX_FACTORS
 from kaldi_mplda.linalg import diagonalise, gram, leading_factors, square_root, symmetric
-from kaldi_mplda.model.backend import Backend
-from kaldi_mplda.model.mixture import Mixture
-from kaldi_mplda.scoring.preparation import gate_weights
+from kaldi_mplda.model.backend import MixtureBackend
+from kaldi_mplda.model.mixture import FullMixture
+from kaldi_mplda.scoring.scorer import kernel_of
 from kaldi_mplda.training.statistics import accumulate
 from kaldi_mplda.utterances import Utterances
 
@@ -27,11 +27,11 @@ class Scales:
     mean_diff: float = 1.0
 
 
-def kaldi_update(backend: Backend, utterances: Utterances, scales: Scales) -> Backend:
+def kaldi_update(backend: MixtureBackend, utterances: Utterances, scales: Scales) -> MixtureBackend:
     if not all(0 <= scale < np.inf for scale in vars(scales).values()):
         raise InputError(f"adaptation scales must not be negative: {scales}")
-    mixture, size = backend.mixture, len(utterances)
-    weights = gate_weights(backend, utterances)
+    mixture, size = backend.mixture.full, len(utterances)
+    weights = kernel_of(backend).gate_weights(utterances)
     stats = accumulate(utterances.vectors, backend.preprocessing, np.zeros(size, int), weights)
     counts = stats.counts[0]
     totals = gram(mixture.loadings) + mixture.residuals
@@ -55,7 +55,7 @@ def kaldi_update(backend: Backend, utterances: Utterances, scales: Scales) -> Ba
     loadings = leading_factors(np.concatenate([mixture.loadings, extra], axis=2), MAX_FACTORS)
     residuals = symmetric(mixture.residuals + scales.within_covar * excess)
     return replace(
-        backend.uncalibrated("Kaldi's update"), mixture=Mixture(means, loadings, residuals)
+        backend.uncalibrated("Kaldi's update"), mixture=FullMixture(means, loadings, residuals)
     )
 
 

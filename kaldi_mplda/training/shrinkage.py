@@ -11,14 +11,14 @@ from kaldi_mplda.linalg import (
     toward_isotropy,
 )
 from kaldi_mplda.model.local_steps import CLUSTER_SPEAKERS
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.statistics import Statistics, james_stein
 
 
 def shrink(
-    mixture: Mixture, stats: Statistics, noise: Floats | float, settings: TrainingSettings
-) -> Mixture:
+    mixture: FullMixture, stats: Statistics, noise: Floats | float, settings: TrainingSettings
+) -> FullMixture:
     """`noise` (D, D) is added to each residual first."""
     means, loadings = mixture.means, mixture.loadings
     counts = stats.counts.sum(axis=0)
@@ -39,7 +39,7 @@ def shrink(
     residuals = [
         toward_isotropy(part + noise, settings.residual_shrink or 0) for part in mixture.residuals
     ]
-    return Mixture(means, np.sqrt(settings.speaker_gain or 1) * loadings, np.array(residuals))
+    return FullMixture(means, np.sqrt(settings.speaker_gain or 1) * loadings, np.array(residuals))
 
 
 def _isotropic_speakers(loadings: Floats, weights: Floats, share: float) -> Floats:

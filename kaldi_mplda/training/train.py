@@ -9,7 +9,7 @@ from kaldi_mplda.arrays import Floats, Ints, blocks
 from kaldi_mplda.errors import InputError, memory_for, naming, warn
 from kaldi_mplda.limits import MAX_HELD_OUT_DIMENSION, check_components
 from kaldi_mplda.linalg import log_normalised, rank
-from kaldi_mplda.model.backend import Backend, checked_thresholds
+from kaldi_mplda.model.backend import MixtureBackend, checked_thresholds
 from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Whitening
 from kaldi_mplda.model.gate import Gate, fit_gate
 from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
@@ -48,7 +48,7 @@ def _is_calibrated(given: TrainingSettings) -> bool:
 
 def train(
     utterances: Utterances, speakers: Ints, given: TrainingSettings, missing_snr: str
-) -> Backend:
+) -> MixtureBackend:
     """`speakers` numbers each utterance's speaker from 0. `given` holds what the user chose."""
     given = _implied(given, utterances)
     settings = replace(given.over(preset_of(given)), calibrated=_is_calibrated(given))
@@ -87,7 +87,7 @@ def train(
 
 def _fitted(
     data: TrainingSet, spared: HeldOut | None, given: TrainingSettings, settings: TrainingSettings
-) -> Backend:
+) -> MixtureBackend:
     """Search, fit, and calibrate: on the `spared` speakers if there are any, or else on folds."""
     searching, on_folds = settings.shrink == "auto", bool(settings.calibrated and not spared)
     folds = make_folds(data, narrow=not on_folds) if searching or on_folds else []
@@ -101,7 +101,7 @@ def _fitted(
         settings = search(data, folds, given, settings)
         log.info("To train this model again: %s", " ".join(as_options(settings)))
 
-    def last_fit(fold: Fold) -> tuple[Backend, HeldOut] | None:
+    def last_fit(fold: Fold) -> tuple[MixtureBackend, HeldOut] | None:
         fitted = (fold.fit(settings), fold.held) if on_folds else None
         fold.data.forget()
         return fitted

@@ -12,7 +12,7 @@ import numpy as np
 from kaldi_mplda.arrays import Floats, Ints, map_rows, sample_rows, thinned
 from kaldi_mplda.model.basic_steps import Whitening
 from kaldi_mplda.model.gate import Gate
-from kaldi_mplda.model.mixture import Mixture
+from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.model.quality import QualityModel
 from kaldi_mplda.model.step import Step
@@ -199,11 +199,11 @@ class TrainingSet:
         return replace(stats, means=stats.means + rough)
 
     @_reused
-    def estimate(self, settings: TrainingSettings, single: bool) -> Mixture:
+    def estimate(self, settings: TrainingSettings, single: bool) -> FullMixture:
         """What EM makes of the data, with one component or with all."""
         return self.run_em(self.pooled if single else self.statistics(settings), settings)
 
-    def run_em(self, stats: Statistics, settings: TrainingSettings) -> Mixture:
+    def run_em(self, stats: Statistics, settings: TrainingSettings) -> FullMixture:
         # S speakers span no more than S factors. The rest are zero, and are added afterwards.
         n_factors = min(settings.n_factors or stats.means.shape[1], stats.means.shape[1])
         mixture = initial_mixture(stats, min(n_factors, len(stats.counts)))
@@ -218,12 +218,14 @@ class TrainingSet:
         return replace(mixture, loadings=np.pad(mixture.loadings, unused))
 
     @_reused
-    def mixture(self, settings: TrainingSettings, single: bool) -> Mixture:
+    def mixture(self, settings: TrainingSettings, single: bool) -> FullMixture:
         """The estimate after shrinkage."""
         stats = self.pooled if single else self.statistics(settings)
         return self.shrunk(self.estimate(settings, single), stats, settings)
 
-    def shrunk(self, mixture: Mixture, stats: Statistics, settings: TrainingSettings) -> Mixture:
+    def shrunk(
+        self, mixture: FullMixture, stats: Statistics, settings: TrainingSettings
+    ) -> FullMixture:
         noise = settings.noise_boost * self.noise if settings.noise_boost else 0
         return shrink(mixture, stats, noise, settings)
 

@@ -1,6 +1,7 @@
 """Every route through the scoring core, against the joint Gaussian written out in full."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,36 +10,47 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kaldi_mplda import MixturePlda, Utterances, num_threads
-from kaldi_mplda.scoring import kernels, preparation, routing, speaker_models
-from kaldi_mplda.scoring.speaker_models import round_blends
+from kaldi_mplda.scoring import kernel, routing, shared
+from kaldi_mplda.scoring.full import kernels, preparation
+from kaldi_mplda.scoring.full.speaker_models import round_blends
+from kaldi_mplda.scoring.options import ScoringOptions
+from kaldi_mplda.scoring.scorer import Scorer
+from tests import reference
 from tests.reference import (
     all_pairs,
     factor_terms,
     joint_gaussian_matrix,
     joint_gaussian_score,
     pooled_score,
-    random_model,
     utterances,
 )
 
 TOLERANCE = {"atol": 1e-3, "rtol": 0}
 
 
-@pytest.fixture(
-    params=["matrix", "picked", "listed", "large matrix", "large wide matrix", "large listed"]
-)
+@pytest.fixture(params=["shared", "full"])
+def random_model(request):
+    """Makes models of one of the two forms."""
+    return partial(reference.random_model, shared=request.param == "shared")
+
+
+@pytest.fixture(params=["matrix", "picked", "listed", "large matrix", "large listed"])
 def score(request, monkeypatch):
     """Score every pair by one of the routes, with blocks so small that all loops turn."""
     for module, name in [
-        (preparation, "BLOCK_ROWS"),
-        (speaker_models, "_POOLED_SPEAKERS"),
-        *((kernels, name) for name in ("_TEST_COLUMNS", "_PAIR_ROWS", "_GATHER_ROWS")),
+        *(
+            (kernel, name)
+            for name in ("BLOCK_ROWS", "BLOCK_SPEAKERS", "GATHER_ROWS", "TILE_SCORES")
+        ),
+        (kernels, "_PAIR_ROWS"),
+        (shared, "_STRIP_COLUMNS"),
+        (shared, "_TILE_FEATURES"),
     ]:
         monkeypatch.setattr(module, name, 3)
     monkeypatch.setattr(routing, "_PAIR_COST", 0 if "listed" in request.param else 30)
     if "large" in request.param:
         monkeypatch.setattr(preparation, "MANY_VALUES", 0)
-        monkeypatch.setattr(kernels, "_FEW_ENROLMENTS", 99 * ("wide" in request.param))
+        monkeypatch.setattr(routing, "_TEST_COLUMNS", 1)
 
     def run(model, enroll, test, *snr, **options):
         matrix = model.score_matrix(enroll, test, *snr, **options)
@@ -57,7 +69,9 @@ def score(request, monkeypatch):
     factors=st.integers(1, 10),
     top_n=st.sampled_from([None, 1, 2, 3]),
 )
-def test_scores_equal_the_joint_gaussian(score, seed, size, dimension, factors, top_n):
+def test_scores_equal_the_joint_gaussian(
+    random_model, score, seed, size, dimension, factors, top_n
+):
     rng = np.random.default_rng(seed)
     model = random_model(rng, size, dimension, factors)
     (enroll, enroll_snr), (test, test_snr) = utterances(rng, model, 4), utterances(rng, model, 5)
@@ -67,7 +81,7 @@ def test_scores_equal_the_joint_gaussian(score, seed, size, dimension, factors, 
 
 
 @pytest.mark.parametrize("top_n", [None, 1, 2])
-def test_one_table_on_both_sides(score, top_n):
+def test_one_table_on_both_sides(random_model, score, top_n):
     rng = np.random.default_rng(1)
     model = random_model(rng)
     x, snr = utterances(rng, model, 8)
@@ -76,7 +90,7 @@ def test_one_table_on_both_sides(score, top_n):
 
 
 @pytest.mark.parametrize("strength", [0.01, 1, 3, 10, 1e2, 1e4])
-def test_precision_holds_however_large_the_scores(score, strength):
+def test_precision_holds_however_large_the_scores(random_model, score, strength):
     rng = np.random.default_rng(2)
     model = random_model(rng, 2, 120, 120, strength)
     x, snr = utterances(rng, model, 2)
@@ -87,7 +101,7 @@ def test_precision_holds_however_large_the_scores(score, strength):
 
 @pytest.mark.parametrize("top_n", [None, 1])
 @pytest.mark.parametrize("factors", [3, 9])
-def test_means_of_several_vectors(score, top_n, factors):
+def test_means_of_several_vectors(random_model, score, top_n, factors):
     rng = np.random.default_rng(3)
     model = random_model(rng, factors=factors)
     (enroll, enroll_snr), (test, test_snr) = utterances(rng, model, 6), utterances(rng, model, 4)
@@ -99,7 +113,7 @@ def test_means_of_several_vectors(score, top_n, factors):
     assert_allclose(got, expected, **TOLERANCE)
 
 
-def test_unknown_snr_takes_the_prior(score):
+def test_unknown_snr_takes_the_prior(random_model, score):
     rng = np.random.default_rng(4)
     model = random_model(rng)
     x, _ = utterances(rng, model, 2)
@@ -110,7 +124,7 @@ def test_unknown_snr_takes_the_prior(score):
 
 @pytest.mark.parametrize("alignment", ["snr", "vector"])
 @pytest.mark.parametrize("top_n", [1, 2])
-def test_with_no_snr_the_vector_chooses_its_top_components(score, alignment, top_n):
+def test_with_no_snr_the_vector_chooses_its_top_components(random_model, score, alignment, top_n):
     rng = np.random.default_rng(4)
     model = MixturePlda.from_backend(replace(random_model(rng).backend, alignment=alignment))
     x, prior = utterances(rng, model, 12)[0], np.log(model.snr_weights_)
@@ -124,7 +138,7 @@ def test_with_no_snr_the_vector_chooses_its_top_components(score, alignment, top
 
 
 @pytest.mark.parametrize("top_n", [None, 3])
-def test_posteriors_with_zeros_and_many_patterns(score, top_n):
+def test_posteriors_with_zeros_and_many_patterns(random_model, score, top_n):
     rng = np.random.default_rng(5)
     backend = random_model(rng, size=6, dimension=3, factors=2).backend
     model = MixturePlda.from_backend(replace(backend, alignment="posteriors"))
@@ -144,7 +158,7 @@ ORIGINALS = np.array([0, 1, 0, 2, 0, 3, 4])
 SHARES = np.array([1 / 3, 1, 1 / 3, 1, 1 / 3, 1, 1])
 
 
-def test_score_averaging(score):
+def test_score_averaging(random_model, score):
     rng = np.random.default_rng(6)
     model = random_model(rng, pooling="average")
     (enroll, enroll_snr), (test, test_snr) = utterances(rng, model, 7), utterances(rng, model, 4)
@@ -155,14 +169,15 @@ def test_score_averaging(score):
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5])
-def test_pooled_enrolment(score, size):
+def test_pooled_enrolment(random_model, score, size):
     rng = np.random.default_rng(7)
     model = random_model(rng, size)
     (enroll, snr), (test, test_snr) = utterances(rng, model, 7), utterances(rng, model, 4)
     speakers = Utterances.of(enroll, snr, originals=ORIGINALS)
+    exact = size == 1 or random_model.keywords["shared"]
     got = score(model, speakers, test, None, test_snr, enroll_speakers=SPEAKERS)
     for row, own in ((0, SPEAKERS == "a"), (2, SPEAKERS == "c")):
-        for blend, tolerance in ((round_blends, 1e-3), (None, 1e-3 if size == 1 else 0.5)):
+        for blend, tolerance in [(None, 1e-3)] if exact else [(round_blends, 1e-3), (None, 0.5)]:
             expected = [
                 pooled_score(model, enroll[own], snr[own], SHARES[own], y, level, blend)
                 for y, level in zip(test, test_snr, strict=True)
@@ -172,7 +187,7 @@ def test_pooled_enrolment(score, size):
     assert_allclose(got[1], alone[0], **TOLERANCE)
 
 
-def test_copies_are_no_new_evidence():
+def test_copies_are_no_new_evidence(random_model):
     rng = np.random.default_rng(8)
     model = random_model(rng, size=1)
     x, _ = utterances(rng, model, 5)
@@ -182,7 +197,7 @@ def test_copies_are_no_new_evidence():
 
 
 @pytest.mark.parametrize("speakers", [None, SPEAKERS])
-def test_adaptive_normalisation(score, speakers):
+def test_adaptive_normalisation(random_model, score, speakers):
     rng = np.random.default_rng(9)
     model = random_model(rng)
     (e, e_snr), (t, t_snr), (c, c_snr) = (utterances(rng, model, n) for n in (7, 5, 30))
@@ -195,7 +210,7 @@ def test_adaptive_normalisation(score, speakers):
     assert_allclose(score(model, e, t, e_snr, t_snr, **options), expected, **TOLERANCE)
 
 
-def test_a_score_does_not_depend_on_the_other_trials():
+def test_a_score_does_not_depend_on_the_other_trials(random_model):
     rng = np.random.default_rng(10)
     model = random_model(rng)
     (x, snr), (c, c_snr) = utterances(rng, model, 40), utterances(rng, model, 90)
@@ -206,7 +221,7 @@ def test_a_score_does_not_depend_on_the_other_trials():
         assert_allclose(got, everything[tuple(np.transpose(pairs))], **TOLERANCE)
 
 
-def test_a_large_cohort_is_sampled_the_same_in_any_order_and_as_text():
+def test_a_large_cohort_is_sampled_the_same_in_any_order_and_as_text(random_model):
     rng = np.random.default_rng(10)
     model = random_model(rng)
     (x, snr), (c, c_snr) = utterances(rng, model, 9), utterances(rng, model, 900)
@@ -218,7 +233,7 @@ def test_a_large_cohort_is_sampled_the_same_in_any_order_and_as_text():
     assert_allclose(one, other, **TOLERANCE)
 
 
-def test_matrices_are_cut_into_strips(monkeypatch):
+def test_matrices_are_cut_into_strips(random_model, monkeypatch):
     monkeypatch.setattr(routing, "_MATRIX_SCORES", 1)
     rng = np.random.default_rng(11)
     model = random_model(rng)
@@ -230,7 +245,7 @@ def test_matrices_are_cut_into_strips(monkeypatch):
 
 @pytest.mark.parametrize("top_n", [None, 1, 2])
 @pytest.mark.parametrize("speakers", [None, np.arange(90) // 2])
-def test_a_list_that_names_each_vector_about_once(top_n, speakers):
+def test_a_list_that_names_each_vector_about_once(random_model, top_n, speakers):
     rng = np.random.default_rng(15)
     model = random_model(rng)
     x, snr = utterances(rng, model, 90)
@@ -241,7 +256,7 @@ def test_a_list_that_names_each_vector_about_once(top_n, speakers):
     assert_allclose(got, matrix[tuple(pairs.T)], **TOLERANCE)
 
 
-def test_a_prepared_enrolment_scores_one_vector():
+def test_a_prepared_enrolment_scores_one_vector(random_model):
     rng = np.random.default_rng(12)
     model = random_model(rng)
     x, snr = utterances(rng, model, 3)
@@ -249,7 +264,7 @@ def test_a_prepared_enrolment_scores_one_vector():
     assert_allclose(got, joint_gaussian_matrix(model, x[:2], x[2:], snr[:2], snr[2:]), **TOLERANCE)
 
 
-def test_threads_do_not_change_scores():
+def test_threads_do_not_change_scores(random_model):
     rng = np.random.default_rng(13)
     model = random_model(rng)
     x, snr = utterances(rng, model, 1500)
@@ -261,7 +276,7 @@ def test_threads_do_not_change_scores():
 
 
 @pytest.mark.parametrize("pooled", [True, False])
-def test_more_tests_take_no_more_decompositions(monkeypatch, pooled):
+def test_more_tests_take_no_more_decompositions(random_model, monkeypatch, pooled):
     rng = np.random.default_rng(14)
     model = random_model(rng, 9)
     x, snr = utterances(rng, model, 60)
@@ -272,3 +287,14 @@ def test_more_tests_take_no_more_decompositions(monkeypatch, pooled):
     monkeypatch.setattr(np.linalg, "eigh", None)
     expected = np.hstack([gallery.score(x[:30], snr[:30]), gallery.score(x[30:], snr[30:])])
     assert_allclose(gallery.score(x, snr), expected, **TOLERANCE)
+
+
+def test_evidence_adds_up_to_the_score_of_one_component(random_model):
+    rng = np.random.default_rng(16)
+    model = random_model(rng, size=1)
+    x, snr = utterances(rng, model, 5)
+    evidence = Scorer(model.backend, ScoringOptions()).evidence(Utterances.of(x))
+    expected = [pooled_score(model, x[:2], snr[:2], [1, 0.5], y, 0) for y in x]
+    assert_allclose(
+        (evidence[0] + evidence[1].weighted(0.5)).log_ratio(evidence), expected, atol=1e-4
+    )

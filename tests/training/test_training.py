@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from kaldi_mplda import DataWarning, InputError, MixturePlda, Utterances
 from kaldi_mplda.scores.metrics import compute_metrics
-from kaldi_mplda.scoring import normalisation
+from kaldi_mplda.scoring import routing
 from kaldi_mplda.simulation import Sample, Simulator
 from kaldi_mplda.training import training_set
 
@@ -169,7 +169,7 @@ def test_marked_copies_count_once():
 
 @pytest.mark.parametrize("block", [1, 2])
 def test_the_hard_decision_follows_eq_9(monkeypatch, block):
-    monkeypatch.setattr(normalisation, "_BLOCK", block)
+    monkeypatch.setattr(routing, "BLOCK_SIDES", block)
     train, test = draw()
     model = trained({"preset": "paper", "alignment": "hard", "snr_thresholds": [11, 24]}, train)
     snr, speakers = np.array([5.0, 6, 14, 40, 5, 41]), [0, 0, 0, 0, 1, 1]

@@ -1,0 +1,1 @@
+"""Scoring with full covariances, where each pair of components has a basis of its own."""

@@ -1,0 +1,20 @@
+"""The keyword options that the scoring methods share."""
+
+from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
+
+from kaldi_mplda.scoring.binding import BoundCalibration
+from kaldi_mplda.settings import ScoringSettings
+from kaldi_mplda.utterances import Utterances
+
+
+@dataclass(eq=False)
+class ScoringOptions(ScoringSettings):
+    """The settings, and what the commands read from files."""
+
+    mean: ArrayLike | None = None
+    cohort: Utterances | ArrayLike | None = None
+    cohort_snr: ArrayLike | None = None
+    cohort_speakers: ArrayLike | None = None
+    calibration: BoundCalibration | None = None
