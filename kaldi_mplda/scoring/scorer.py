@@ -89,7 +89,7 @@ class Scorer:
         if settings.calibration is not None:
             if not isinstance(settings.calibration, BoundCalibration):
                 raise InputError("calibration must be what calibrate or load_calibration returns")
-            settings.calibration.check(self._valid_for())
+            settings.calibration.check(self.valid_for())
 
     def with_settings(self, with_floor: bool = True, **changes: Any) -> "Scorer":
         """A scorer of the same model, with the mean and thresholds that it has, and no cohort."""
@@ -169,7 +169,7 @@ class Scorer:
         scores = self.pairs(speakers, test, pairs[:, 0], pairs[:, 1])
         qualities = quality_of(speakers), quality_of(Speakers.of(test))
         fitted = fit_calibration(scores, is_target, pairs, *qualities, p_target)
-        return BoundCalibration(fitted, self._valid_for(), enrolment_of(speakers))
+        return BoundCalibration(fitted, self.valid_for(), enrolment_of(speakers))
 
     def finish(self, scores: Floats) -> Floats:
         """Apply the floor of the stored calibration, in place."""
@@ -188,7 +188,7 @@ class Scorer:
         with naming(whole.files.get("vectors", "cohort")):
             return Cohort.of(whole, self.backend, settings, self.enrol)
 
-    def _valid_for(self) -> dict[str, str]:
+    def valid_for(self) -> dict[str, str]:
         """Everything that shapes a score, for a calibration to be bound to."""
         cohort = "none"
         if self.cohort:
