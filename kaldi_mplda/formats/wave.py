@@ -5,9 +5,9 @@ unless it is a file of its own already.
 """
 
 import os
+import re
 import stat
 import struct
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -28,11 +28,12 @@ from kaldi_mplda.formats.wave_header import (
     read_header,
     read_pieces,
     skip,
+    spool,
 )
 from kaldi_mplda.kaldi.streams import display_name, open_input, split_offset
 
-_KALDIIO = b"AUDI"  # of kaldiio's mark, AUDIO
-_SPOOL_MEMORY = 4 << 20
+_KALDIIO = b"AUDI"  # These are the first four bytes of kaldiio's mark, AUDIO.
+_TRAILER_BYTES = 1 << 16  # The chunks that follow a WAV file's samples are shorter than this.
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,13 @@ def open_recording(source: str | IO[bytes]) -> Iterator[Recording]:
                 return
             stream = stack.enter_context(_spool_wave(header, data))
         elif not start:
-            stack.close()  # first, since a pipe's own failure says more
+            stack.close()  # If a pipe has failed, closing it raises an error that says more.
             raise InputError("there is no audio: the input is empty")
-        from kaldi_mplda.formats.wave_decoder import Decoder, checked_pieces
+        from kaldi_mplda.formats.wave_decoder import checked_pieces, decode
 
         if start != RIFF and not _is_whole_file(stream, len(start)):
-            stream = stack.enter_context(_spool(checked_pieces(start, stream)))
-        decoder = stack.enter_context(Decoder(stream))
-        yield Recording(decoder.samplerate, decoder.channels, decoder.pieces())
+            stream = stack.enter_context(spool(checked_pieces(start, stream)))
+        yield Recording(*stack.enter_context(decode(stream)))
 
 
 def take_recording(archive: IO[bytes]) -> IO[bytes]:
@@ -113,7 +113,7 @@ def _take_kaldiio_entry(archive: IO[bytes]) -> IO[bytes]:
     if letter != b"O" or not 1 <= width <= 8:
         raise InputError("this starts like an entry of kaldiio's audio archives, but is damaged")
     size = int.from_bytes(read_exactly(archive, width), "little")
-    return _spool(read_all(archive, size))
+    return spool(read_all(archive, size))
 
 
 def _sample_bytes(stream: IO[bytes], header: WaveHeader, name: str | None) -> Iterator[bytes]:
@@ -128,6 +128,8 @@ def _sample_bytes(stream: IO[bytes], header: WaveHeader, name: str | None) -> It
         if name is None:
             raise InputError(problem)
         warn(f"{display_name(name)}: {problem}")
+    elif name and re.search(rb"RIFF....WAVEfmt ", stream.read(_TRAILER_BYTES), re.S):
+        raise InputError("WAV files were joined byte by byte; join their samples, as sox does")
 
 
 def _is_whole_file(stream: IO[bytes], taken: int) -> bool:
@@ -137,23 +139,9 @@ def _is_whole_file(stream: IO[bytes], taken: int) -> bool:
 def _spool_wave(header: WaveHeader, data: Iterable[bytes]) -> IO[bytes]:
     """A WAV file whose header gives the true size."""
     blank = encode_header(header.format_chunk, 0)
-    file = _spool(chain([blank], data))
+    file = spool(chain([blank], data))
     size = file.seek(0, os.SEEK_END) - len(blank)
     file.seek(0)
     file.write(encode_header(header.format_chunk, size))
     file.seek(0)
-    return file
-
-
-def _spool(data: Iterable[bytes]) -> IO[bytes]:
-    """Keep bytes for later: in memory if they are few, else in a temporary file with no name."""
-    with ExitStack() as on_failure:
-        file = on_failure.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_MEMORY))
-        try:
-            for piece in data:
-                file.write(piece)
-            file.seek(0)
-        except OSError as error:
-            raise InputError(f"cannot copy the audio to a temporary file: {error}") from None
-        on_failure.pop_all()
     return file

@@ -1,28 +1,88 @@
-"""Decode with soundfile, and notice a file that was cut short, which libsndfile does not mind."""
+"""Decode with soundfile, and make sure that the result is all of the recording.
+
+libsndfile does not mind a file that was cut short. Of files that were joined it reads the first.
+"""
 
 import io
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import pairwise
+from mmap import ACCESS_READ, mmap
 from typing import IO
 
 import soundfile
 
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, quoted
-from kaldi_mplda.formats.wave_header import means_unknown, read_pieces
+from kaldi_mplda.formats.mp3_frames import with_true_length
+from kaldi_mplda.formats.wave_header import means_unknown, read_pieces, spool
 
 _PIECE_SAMPLES = 1 << 18
-_HEAD_BYTES, _END_BYTES = 1 << 20, 1 << 16  # more than an MP3's cover, and than an Ogg page
+# The head holds an MP3's cover picture, and the end holds a whole Ogg page.
+_HEAD_BYTES, _END_BYTES = 1 << 20, 1 << 16
 _TRIAL_BYTES = 16 << 20
-_UNRECOGNISED = 1  # libsndfile's error number
+_UNRECOGNISED = 1  # This is libsndfile's error number for an unknown format.
 # libsndfile fits its count to the file, and only its log keeps what the header claimed.
 _LOGGED_BYTES = re.compile(
     r"^ *(?:SSND|BODY|data|Data Size|Data length|riff|Riff size)[ :]+(\d+) \(?should be (\d+)", re.M
 )
 _LOGGED_FRAMES = re.compile(r"^ +(?:Frames|Rows : \d+ +Cols) +: (\d+)$", re.M)
 _LOGGED_CUT = re.compile(r"^(\*\*\* File seems to be truncated|Seems to be a truncated)", re.M)
+# A file of each format begins with these bytes, which are too many to occur by chance in another.
+_SIGNATURES = {
+    "OGG": rb"OggS\0\x02\0{8}.{12}\x01.(?:\x01vorbis|OpusHead)",
+    "FLAC": rb"fLaC[\0\x80]\0\0\x22",
+    "NIST": rb"NIST_1A\n +\d+\n",
+}
+_SIGNATURE_BYTES = 64
+
+
+@contextmanager
+def decode(file: IO[bytes]) -> Iterator[tuple[int, int, Iterator[Floats]]]:
+    """The sample rate, the number of channels, and all the samples in pieces."""
+    with ExitStack() as stack:
+        decoder = stack.enter_context(Decoder(file))
+        if decoder.subtype == "MPEG_LAYER_III":
+            with mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+                if frames := with_true_length(data):
+                    decoder = stack.enter_context(Decoder(stack.enter_context(spool(frames))))
+        layout, starts = (decoder.samplerate, decoder.channels), _starts(file, decoder.format)
+        pieces = _joined_pieces(file, starts, layout) if len(starts) > 1 else decoder.pieces()
+        yield *layout, stack.enter_context(closing(pieces))
+
+
+def _starts(file: IO[bytes], kind: str) -> list[int]:
+    """The offset of each file of this `kind` within `file`, whose position is left as it was."""
+    if kind not in _SIGNATURES:
+        return []
+    starts = set()
+    # A decoder may share the descriptor, so the file is read through a mapping, a block at a time.
+    size = os.fstat(file.fileno()).st_size
+    for offset in range(0, size, _HEAD_BYTES):
+        length = min(_HEAD_BYTES + _SIGNATURE_BYTES, size - offset)
+        with mmap(file.fileno(), length, access=ACCESS_READ, offset=offset) as block:
+            starts |= {
+                offset + each.start() for each in re.finditer(_SIGNATURES[kind], block, re.S)
+            }
+    return sorted(starts)
+
+
+def _joined_pieces(
+    file: IO[bytes], starts: list[int], layout: tuple[int, int]
+) -> Generator[Floats, None, None]:
+    """Decode in turn the files that begin at `starts`. All must have this rate and channels."""
+    for start, end in pairwise([*starts, file.seek(0, os.SEEK_END)]):
+        file.seek(start)
+        with spool(read_pieces(file, end - start)) as part, Decoder(part) as decoder:
+            if (decoder.samplerate, decoder.channels) != layout:
+                raise InputError(
+                    f"{decoder.format} files that differ in sample rate or channels were joined; "
+                    "split them"
+                )
+            yield from decoder.pieces()
 
 
 class Decoder(soundfile.SoundFile):  # type: ignore[misc]
@@ -33,8 +93,9 @@ class Decoder(soundfile.SoundFile):  # type: ignore[misc]
         self._tail = file.read()
         file.seek(0)
         self._head = file.read(_HEAD_BYTES)
-        # By name where there is one, since that is all that tells a bare .gsm or .vox. Otherwise
-        # by descriptor, because Ctrl-C would be lost in the callbacks that read a Python file.
+        # A file is opened by its name if it has one, since nothing else identifies a bare .gsm or
+        # .vox. Any other is opened by its descriptor, because Ctrl-C would be lost in the
+        # callbacks that read a Python file.
         path = file.name if isinstance(file.name, str) and os.path.isfile(file.name) else ""
         os.lseek(file.fileno(), 0, os.SEEK_SET)
         try:
@@ -47,7 +108,7 @@ class Decoder(soundfile.SoundFile):  # type: ignore[misc]
         """Stop the seek after each read, which fails in a FLAC of unknown length."""
         return False
 
-    def pieces(self) -> Iterator[Floats]:
+    def pieces(self) -> Generator[Floats, None, None]:
         """All the samples, each piece (samples, channels)."""
         count, step = 0, _PIECE_SAMPLES // self.channels
         try:
@@ -60,16 +121,16 @@ class Decoder(soundfile.SoundFile):  # type: ignore[misc]
             raise InputError(f"truncated: the {self.format} file breaks off after {count} samples")
 
     def _is_cut(self, count: int) -> bool:
-        if self.format == "OGG":  # the last page says that it is the last, and is whole
+        if self.format == "OGG":  # The last page must be whole, and say that it is the last.
             page = self._tail[self._tail.rfind(b"OggS") :]
             header = 27 + sum(page[26:27])
             return len(page) < header + sum(page[27:header]) or not page[5] & 4
-        if self.format == "SDS":  # MIDI messages, each with this byte at its end
+        if self.format == "SDS":  # The file is MIDI messages, which all end in this byte.
             return self._tail[-1] != 0xF7
         if self.format == "NIST":
             claim = re.search(rb"sample_count -i (\d{1,18})", self._head[:4096])
             return bool(claim and count < int(claim[1]))
-        if self.format == "MP3":  # without this tag, the length is an estimate
+        if self.format == "MP3":  # Without a Xing frame, the length is only an estimate.
             return count < self.frames and bool(re.search(rb"\0(Xing|Info)\0\0\0", self._head))
         if self.format in ("AVR", "MPC2K", "MAT5"):
             return any(count < int(claim) for claim in _LOGGED_FRAMES.findall(self.extra_info))

@@ -4,7 +4,9 @@ libsndfile needs to seek, and takes a streamed header's size at its word, so thi
 """
 
 import struct
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO
 
@@ -14,7 +16,7 @@ RIFF = b"RIFF"
 PCM, _EXTENSIBLE = 1, 0xFFFE
 
 _MAX_CHUNKS, _MAX_FORMAT_BYTES, _MAX_CHANNELS = 64, 1024, 1024
-_READ_BYTES = 1 << 19
+_READ_BYTES, _SPOOL_MEMORY = 1 << 19, 4 << 20
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,20 @@ def read_exactly(stream: IO[bytes], size: int) -> bytes:
     if len(data := stream.read(size)) < size:
         raise InputError("truncated: the audio ends within its header")
     return data
+
+
+def spool(data: Iterable[bytes]) -> IO[bytes]:
+    """Keep bytes for later: in memory if they are few, else in a temporary file with no name."""
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_MEMORY))
+        try:
+            for piece in data:
+                file.write(piece)
+            file.seek(0)
+        except OSError as error:
+            raise InputError(f"cannot copy the audio to a temporary file: {error}") from None
+        on_failure.pop_all()
+    return file
 
 
 def _header(format_chunk: bytes, size: int | None, trailer: int) -> WaveHeader:
