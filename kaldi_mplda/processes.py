@@ -9,18 +9,20 @@ import sys
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from signal import SIGTERM
 from threading import Thread
-from typing import Any
+from typing import Any, cast
 
 from kaldi_mplda.parallel import Item, Result, num_threads, serial_blas, thread_count
 from kaldi_mplda.signals import signals_held, stop_worker_on_signals
 
-_BATCH_SECONDS = 0.01  # long beside the cost of a task, and short enough to keep results small
+# A batch takes long beside the cost of sending it, and is short enough to keep its results small.
+_BATCH_SECONDS = 0.01
 
-_function: Callable[[int], Any]  # a worker's job, which it inherits, so that nothing is pickled
+# A batch gives its results, its warnings and the seconds that it took, or else an exception.
+_Outcome = tuple[list[Any], list[Warning | str], float] | Exception
 
 
 def forked_imap(
@@ -37,53 +39,85 @@ def forked_imap(
 
 
 def _in_pool(job: Callable[[int], Result], todo: range, count: int) -> Generator[Result, Any, Any]:
-    import fcntl
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import Pipe, current_process, get_context
+    from multiprocessing import current_process
 
-    if current_process().daemon:  # a worker of the caller's own pool may not have children
+    if current_process().daemon:  # A worker of the caller's own pool may not have children.
         yield from map(job, todo)
         return
-    stop, stopper = Pipe(duplex=False)
-    pool: Any = ProcessPoolExecutor(count, get_context("fork"), _start, (job, stop, stopper))
-    results_pipe = pool._result_queue._writer
-    with suppress(OSError):  # room for a batch of audio
-        fcntl.fcntl(results_pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
-    pending: deque[Any] = deque()
+    pending: deque[int] = deque()  # These are the first indices of the batches that were sent.
+    finished: dict[int, _Outcome] = {}
     size = 1
-    try:
+    with _workers(job, count) as (batches, outcomes):
         while todo or pending:
             while todo and len(pending) < 2 * count:
-                with signals_held():  # the first task forks the workers
-                    pending.append(pool.submit(_work, todo[:size]))
+                batches.put(todo[:size])
+                pending.append(todo[0])
                 todo = todo[size:]
-            results, messages, seconds = pending.popleft().result()
+            while pending[0] not in finished:
+                finished.update([next(outcomes)])
+            if isinstance(outcome := finished.pop(pending.popleft()), Exception):
+                raise outcome
+            results, messages, seconds = outcome
             size = max(1, min(4 * size, 64, int(_BATCH_SECONDS * len(results) / seconds)))
             for message in messages:
                 warnings.warn(message, stacklevel=2)
             yield from results
-    except BaseException:
-        stopper.send("stop")
-        results_pipe.close()  # or the pool waits for ever for half a result
-        raise
+
+
+@contextmanager
+def _workers(
+    job: Callable[[int], Any], count: int
+) -> Iterator[tuple[Any, Iterator[tuple[int, _Outcome]]]]:
+    """Fork workers, and give the queue that takes their batches and the outcomes as they come.
+
+    Each worker answers through a pipe of its own. The standard pools share one, and so they wait
+    for ever for the rest of an answer if a worker is stopped while it sends.
+    """
+    import fcntl
+    from concurrent.futures import BrokenExecutor
+    from multiprocessing import Pipe, get_context
+    from multiprocessing.connection import wait
+
+    def outcomes() -> Iterator[tuple[int, _Outcome]]:
+        try:
+            while True:
+                yield from (pipe.recv() for pipe in cast(list[Any], wait(pipes)))
+        except (EOFError, OSError):
+            raise BrokenExecutor("a worker process was killed, perhaps for its memory") from None
+
+    context, (stop, stopper) = get_context("fork"), Pipe(duplex=False)
+    batches, pipes, workers = context.SimpleQueue(), [], []
+    try:
+        for _ in range(count):
+            pipe, answers = Pipe(duplex=False)
+            with suppress(OSError):  # A larger pipe has room for a batch of audio.
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+            arguments = job, batches, answers, stop, stopper
+            with signals_held(), answers:
+                (worker := context.Process(target=_work, args=arguments, daemon=True)).start()
+                workers.append(worker)
+            pipes.append(pipe)
+        yield batches, outcomes()
     finally:
-        pool.shutdown()
+        stopper.send("stop")
+        for worker in workers:
+            worker.join()
 
 
-def _start(job: Callable[[int], Any], stop: Any, stopper: Any) -> None:
+def _work(job: Callable[[int], Any], batches: Any, answers: Any, stop: Any, stopper: Any) -> None:
     def watch() -> None:
-        stop.poll(None)  # until the parent says so, or is gone
+        stop.poll(None)  # This returns when the parent says stop, or is gone.
         os.kill(os.getpid(), SIGTERM)
 
-    global _function
-    _function = job
     stopper.close()
     stop_worker_on_signals()
     Thread(target=watch, daemon=True).start()
-
-
-def _work(batch: range) -> tuple[list[Any], list[Warning | str], float]:
-    began = time.perf_counter()
-    with num_threads(1), warnings.catch_warnings(record=True) as caught:
-        results = [_function(index) for index in batch]
-    return results, [each.message for each in caught], time.perf_counter() - began
+    while True:
+        batch, began = batches.get(), time.perf_counter()
+        try:
+            with num_threads(1), warnings.catch_warnings(record=True) as caught:
+                results = [job(index) for index in batch]
+            messages = [each.message for each in caught]
+            answers.send((batch[0], (results, messages, time.perf_counter() - began)))
+        except Exception as error:
+            answers.send((batch[0], error))

@@ -9,7 +9,7 @@ from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.audio.filters import Filter
 from kaldi_mplda.audio.resample import Resampler
 from kaldi_mplda.audio.samples import PIECE, as_samples, check_rate
-from kaldi_mplda.parallel import keep_freed_memory, serial_blas
+from kaldi_mplda.parallel import serial_blas
 
 RATE = 8000
 FRAME = 80  # samples: 10 ms
@@ -35,7 +35,6 @@ class TelephoneBand:
     """
 
     def __init__(self, rate: int, centred: bool = True) -> None:
-        keep_freed_memory()
         self._resampler = None if rate == RATE else Resampler(rate, RATE)
         self.ratio = float(self._resampler.ratio) if self._resampler else 1.0
         self._filter, self._state = _FILTERS[centred], _FILTERS[centred].at_rest

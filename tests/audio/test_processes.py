@@ -63,3 +63,13 @@ def test_workers_end_with_a_parent_that_is_killed():
     # This returns only when no worker holds the pipes.
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=30)
     assert (done.returncode, done.stderr) == (-9, b"")
+
+
+def test_measuring_leaves_the_allocator_of_the_caller_alone():
+    script = (
+        "import numpy, kaldi_mplda.audio as audio, sys\n"
+        "sys.addaudithook(lambda name, args: name == 'ctypes.dlsym' and print(args[1]))\n"
+        "audio.measure_snr(0.1 * numpy.sin(numpy.arange(8000)), 8000)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert b"mallopt" not in done.stdout
