@@ -92,11 +92,15 @@ class Listener:
         """Take whole steps of the telephone band, and the powers of their frames."""
         self._embedded += spectral_shapes(band, powers).dot(self._weights["shapes"]).tobytes()
 
+    def spectra(self) -> Floats:
+        """The spectral shape of each step so far, as the first layer sums it up."""
+        width = self._weights["shapes"].shape[1]
+        return np.frombuffer(self._embedded, np.float32).reshape(-1, width)
+
     def speech_odds(self, powers: Floats, steps: Ints) -> Floats:
         """The log-odds of speech at `steps`, heard as if there were no others. `powers`, (steps,
         4), are theirs. Many are cut into passages, each with enough of its neighbours."""
-        width = self._weights["shapes"].shape[1]
-        embedded = np.frombuffer(self._embedded, np.float32).reshape(-1, width)
+        embedded = self.spectra()
         count, reach, odds = -(-len(steps) // _PASSAGE), sum(DILATIONS), []
         for index in range(count):
             start, stop = len(steps) * index // count, len(steps) * (index + 1) // count

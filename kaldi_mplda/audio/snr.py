@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Bools, Floats, blocks
 from kaldi_mplda.audio.decisions import VadDecisions
+from kaldi_mplda.audio.events import is_lone, loudest_event
 from kaldi_mplda.audio.frames import FEWEST_PAUSES, FRAMES_PER_SECOND
 from kaldi_mplda.audio.g712 import FRAME, RATE, TelephoneBand, frame_powers
 from kaldi_mplda.audio.network import STEP_FRAMES, Listener
-from kaldi_mplda.audio.p56 import SILENT, Voltmeter
+from kaldi_mplda.audio.p56 import SILENT, Voltmeter, read_level
 from kaldi_mplda.audio.samples import FULL_SCALE, PIECE, as_samples, check_rate, decibels, peak
 from kaldi_mplda.audio.silence import find_silence, is_mute
 from kaldi_mplda.audio.vad import find_pauses, quietest_tenth
@@ -30,7 +31,7 @@ MAX_SNR = 100.0
 MIN_SECONDS = 0.2
 
 _CLIPPED_SHARE = 0.001
-_LEAST_GIVEN_PAUSES = 0.02  # fewer than this share of the frames are only the noise's lulls
+_LEAST_GIVEN_PAUSES = 0.02  # Fewer pauses than this share of the frames are the noise's lulls.
 
 
 class Unmeasurable(InputError):
@@ -79,7 +80,7 @@ class SnrMeter:
             signal = as_samples(given[piece])
             self._waiting = np.concatenate([self._waiting, signal])
             self._length += len(signal)
-            if peak(signal) >= 1 - 1 / FULL_SCALE:  # floats that pass it were not clipped
+            if peak(signal) >= 1 - 1 / FULL_SCALE:  # Floats beyond full scale were not clipped.
                 self._clipped += int(np.sum(np.abs(np.abs(signal) - 1) <= 1 / FULL_SCALE))
 
     def finish(self, vad: VadDecisions | ArrayLike | None = None) -> SnrReading:
@@ -91,14 +92,22 @@ class SnrMeter:
         level = self._voltmeter.level()
         if level.active == SILENT:
             raise Unmeasurable(f"the voltmeter finds no speech (RMS level {level.rms:.0f} dBov)")
-        caveats = [Caveat.CLIPPED] if self._clipped > _CLIPPED_SHARE * self._length else []
-        noise = self._noise_frames(vad, caveats)
-        noise_level = decibels(float(noise.sum()) / len(noise))
-        if level.active - noise_level > MAX_SNR:
+        frames, speech_level = np.concatenate(self._powers, dtype=float), level.active
+        silent = find_silence(frames)
+        pauses, caveats = self._noise_frames(frames, silent, np.ones_like(silent), vad)
+        if (event := loudest_event(frames, pauses, silent)) is not None:
+            without = self._noise_frames(frames, silent, ~event, vad)
+            if is_lone(event, frames, without[0], silent, self._listener):
+                pauses, caveats = without
+                speech_level += _rough_level(frames[~event]) - _rough_level(frames)
+        if self._clipped > _CLIPPED_SHARE * self._length:
+            caveats.insert(0, Caveat.CLIPPED)
+        noise_level = decibels(float(frames[pauses].mean()))
+        if speech_level - noise_level > MAX_SNR:
             caveats.append(Caveat.CAPPED)
-        snr = max(-MAX_SNR, min(level.active - noise_level, MAX_SNR))
-        pauses = len(noise) / FRAMES_PER_SECOND
-        return SnrReading(snr, level.active, noise_level, pauses, tuple(caveats))
+        snr = max(-MAX_SNR, min(speech_level - noise_level, MAX_SNR))
+        pause_seconds = int(pauses.sum()) / FRAMES_PER_SECOND
+        return SnrReading(snr, speech_level, noise_level, pause_seconds, tuple(caveats))
 
     def _filter(self, last: bool) -> None:
         signal = self._band(self._waiting, last)
@@ -107,25 +116,27 @@ class SnrMeter:
         self._powers.append(frame_powers(signal))
         self._listener.add(signal, self._powers[-1])
 
-    def _noise_frames(self, vad: VadDecisions | ArrayLike | None, caveats: list[Caveat]) -> Floats:
-        """The powers of the frames in which to read the noise, from the best source there is."""
-        frames = np.concatenate(self._powers, dtype=float)
-        recorded = ~(silent := find_silence(frames))
-        own = self._pauses(frames, recorded) if vad is None or silent.any() else None
-        if own is not None and silent.any() and not is_mute(frames, silent, own):
-            recorded, own = np.ones_like(silent), None
+    def _noise_frames(
+        self, frames: Floats, silent: Bools, kept: Bools, vad: VadDecisions | ArrayLike | None
+    ) -> tuple[Bools, list[Caveat]]:
+        """Mark the `kept` frames in which to read the noise, from the best source there is."""
+        caveats: list[Caveat] = []
+        recorded, has_silence = kept & ~silent, silent[kept].any()
+        own = self._pauses(frames, recorded) if vad is None or has_silence else None
+        if own is not None and has_silence and not is_mute(frames[kept], silent[kept], own[kept]):
+            recorded, own = kept, None
         if vad is not None:
             decisions = vad if isinstance(vad, VadDecisions) else VadDecisions(vad)
             shift = FRAME / self._band.ratio
             pauses = recorded & decisions.pauses(len(frames), shift, self._length, self._rate)
             if pauses.sum() >= max(FEWEST_PAUSES, _LEAST_GIVEN_PAUSES * recorded.sum()):
-                return frames[pauses]
+                return pauses, caveats
             caveats.append(Caveat.VAD_REPLACED)
-        noise = frames[self._pauses(frames, recorded) if own is None else own]
-        if len(noise) >= FEWEST_PAUSES:
-            return noise
-        caveats.append(Caveat.NO_PAUSES)
-        return frames[recorded][quietest_tenth(frames[recorded])]
+        pauses = self._pauses(frames, recorded) if own is None else own
+        if pauses.sum() < FEWEST_PAUSES:
+            caveats.append(Caveat.NO_PAUSES)
+            pauses[recorded] = quietest_tenth(frames[recorded])
+        return pauses, caveats
 
     def _pauses(self, frames: Floats, recorded: Bools) -> Bools:
         """The built-in detector's pauses, found as if there were only the `recorded` frames."""
@@ -137,6 +148,11 @@ class SnrMeter:
             found = find_pauses(powers, self._listener.speech_odds(powers, steps))
             pauses[:whole].reshape(-1, STEP_FRAMES)[steps] = found
         return pauses & recorded
+
+
+def _rough_level(powers: Floats) -> float:
+    """The voltmeter's reading of one value a frame, which stands in for samples that are gone."""
+    return read_level([np.sqrt(powers, dtype=np.float32)], FRAMES_PER_SECOND).active
 
 
 def measure_snr(

@@ -10,38 +10,43 @@ import numpy as np
 from kaldi_mplda.arrays import Bools, Floats
 from kaldi_mplda.audio.frames import BRIEF, FEWEST_PAUSES, percentiles, sliding, smoothed_levels
 
-_SURE, _UNLIKELY, _RULED_OUT = 2.0, -0.5, -3.0  # the network's log-odds of speech
-_TWO_STEPS, _THREE_STEPS = np.ones(5, bool), np.ones(7, bool)  # on each side
+# These are thresholds on the network's log-odds of speech.
+SURELY_SPEECH, _UNLIKELY, _RULED_OUT = 2.0, -0.5, -3.0
+# Convolving with these widens a mark by two or three steps on each side.
+_TWO_STEPS, _THREE_STEPS = np.ones(5, bool), np.ones(7, bool)
 
-# For power alone:
+# The remaining values serve the decision by power alone.
 _SMOOTHING = np.convolve(np.ones(7), np.ones(5)) / 35
-_SWELL = 60  # frames on each side: speech dips at least once in 1.2 s
-_HANGOVER = 25  # frames on each side of speech that may still hold its weak edges
-_MARGIN = 1.0  # dB above steady noise
-_SPREAD_WEIGHT = 2.5  # further dB for each dB from the 5th to the 20th percentile
+_SWELL = 60  # Speech dips at least once within this many frames on either side.
+_HANGOVER = 25  # This many frames on each side of speech may still hold its weak edges.
+# Speech lies `_MARGIN` dB above steady noise. In unsteady noise it lies `_SPREAD_WEIGHT` dB higher
+# for each dB between the 5th and the 20th percentile of the levels.
+_MARGIN, _SPREAD_WEIGHT = 1.0, 2.5
 # Where pauses are few, the spread and the swell are speech's own. So a frame is always speech if
 # it is both this many dB above the quiet frames and within this many of the loud ones.
 _ALWAYS_ABOVE, _ALWAYS_WITHIN = 11.0, 20.0
-_FEW, _GAP_MARGIN = 0.12, 6.0  # a share of the frames, and dB
+# If under this share of the frames are pauses, they must lie within these dB of the quietest.
+_FEW, _GAP_MARGIN = 0.12, 6.0
 
 
 def find_pauses(powers: Floats, odds: Floats) -> Bools:
     """Mark the frames that hold no speech. `powers` is each frame's mean square, (steps, frames of
     a step), and `odds` is the network's for each step."""
-    if np.count_nonzero(sure := odds > _SURE) < 3:
+    if np.count_nonzero(sure := odds > SURELY_SPEECH) < 3:
         return quiet_stretches(powers.ravel()).reshape(powers.shape)
     levels = 10 * np.log10(powers.sum(axis=1) + 1e-20)
     p5, quiet, p20, loud = percentiles(levels, 5, 10, 20, 95)
     doubtful, rise = odds > _RULED_OUT, levels - quiet
-    if p20 - p5 < 1:  # over a level background, a slight rise is more often a breath
+    if p20 - p5 < 1:  # Over a level background, a slight rise is more often a breath.
         pauses = (odds < _UNLIKELY) & ~((rise > 3) & (rise < 12) & doubtful)
-    else:  # the less the speech stands out, the more a crowd's peaks matter, and a word does not
+    else:  # Where speech hardly stands out, missing a crowd's peaks costs more than a stray word.
         pauses = odds < _UNLIKELY + 0.15 * max(20 - (loud - quiet), 0)
     # One stray syllable would outweigh all the true pauses, so a lone event has to be certain.
     events = pauses & (rise > 20)
     if np.count_nonzero(events) < 3:
         pauses &= ~(events & doubtful)
-    clear = pauses & ~np.convolve(sure, _TWO_STEPS, "same")  # of the weak edges of words
+    # The weak edges of words are left out, if enough pauses remain.
+    clear = pauses & ~np.convolve(sure, _TWO_STEPS, "same")
     if np.count_nonzero(clear) * powers.shape[1] >= 2 * FEWEST_PAUSES:
         pauses = clear
     # In a clean recording, breaths and rustles far below the speech belong to the noise.
