@@ -20,18 +20,20 @@ from kaldi_mplda.arrays import (
 )
 from kaldi_mplda.errors import InputError, examples, quoted, warn
 from kaldi_mplda.limits import MAX_SNR_DB, check_dimension
+from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.settings import SCORING
 
 _UNKNOWN: dict[str, Any] = dict.fromkeys(["vectors", "snr", "posteriors", "durations"], np.nan)
 _UNKNOWN |= {"counts": 1.0, "originals": None, "keys": None}
+_LABELS = ("originals", "keys")
 
 
 @dataclass(frozen=True, eq=False)
 class Utterances:
     """Raw vectors, and the tables that go with them. Build one with `Utterances.of`.
 
-    The commands also fill in `keys` and `files`, the file that each column came from, so that a
-    check which they share with Python callers can name both.
+    The commands also fill in `files`, the file that each column came from, so that a check which
+    they share with Python callers can name the file and the key.
     """
 
     vectors: Floats
@@ -53,6 +55,7 @@ class Utterances:
         durations: ArrayLike | None = None,
         counts: ArrayLike | None = None,
         originals: ArrayLike | None = None,
+        keys: ArrayLike | None = None,
     ) -> "Utterances":
         """Convert and check array-like input.
 
@@ -64,6 +67,7 @@ class Utterances:
             counts: (n,) how many vectors each row is the mean of, as in num_utts.
             originals: (n,) labels that are equal for the copies of one recording, as in utt2uniq;
                 None or NaN for an utterance that has none.
+            keys: (n,) a name for each utterance, such as the number of its call.
         """
         matrix = as_vectors(vectors)
         if len(rows := zero_rows(matrix)):
@@ -71,7 +75,8 @@ class Utterances:
                 f"vector {rows[0]} is all zeros, which extractors write when they fail; "
                 f"leave out such rows ({len(rows)} in all)"
             )
-        return cls(matrix).with_columns(
+        named = cls(matrix).with_columns(keys=keys)
+        return named.with_columns(
             snr=snr, posteriors=posteriors, durations=durations, counts=counts, originals=originals
         )
 
@@ -107,8 +112,9 @@ class Utterances:
         for name, unknown in _UNKNOWN.items():
             if any(getattr(part, name) is not None for part in parts):
                 found = [part._columns().get(name, np.full(len(part), unknown)) for part in parts]
-                if name == "originals" and len({part.dtype.kind for part in found}) > 1:
-                    found = [part.astype(object) for part in found]  # or 1 would become "1"
+                if name in _LABELS and len({part.dtype.kind for part in found}) > 1:
+                    # NumPy would turn 1 into "1", and large whole numbers into floats.
+                    found = [part.astype(object) for part in found]
                 columns[name] = np.concatenate(found)
         return cls(**columns, files=parts[0].files)
 
@@ -118,9 +124,9 @@ class Utterances:
         rows = np.arange(len(self)) if self.snr is None else np.flatnonzero(np.isnan(self.snr))
         if not len(rows):
             return
-        if self.keys is not None:
+        if self.files and self.keys is not None:
             remedy = "--missing-snr=prior would let their vectors decide"
-            shown = examples(list(self.keys[rows[:4]]))
+            shown = examples(list(map(str, self.keys[rows[:4]])))
             problem = f"no SNR for {len(rows)} of {len(self)} keys ({shown})"
         else:
             remedy = "missing_snr='prior' would let the vectors decide"
@@ -136,8 +142,8 @@ class Utterances:
         return {name: getattr(self, name) for name in known}
 
     def _checked(self, name: str, values: ArrayLike) -> Any:
-        if name == "originals":
-            labels = _one_each(np.asarray(values), len(self), name)
+        if name in _LABELS:
+            labels = _one_each(_exact_labels(values), len(self), name)
             unknown = _is_unknown(labels)
             return np.where(unknown, np.array(None), labels) if unknown.any() else labels
         column = _numbers(values, name).astype(float)
@@ -158,18 +164,21 @@ class Utterances:
     def _require(self, usable: Bools, name: str, values: Floats, rule: str) -> None:
         if not usable.all():
             row = np.argmin(usable)
-            which = f"row {row}" if self.keys is None else f"key {quoted(self.keys[row])}"
+            which = f"row {row}" if self.keys is None else f"key {quoted(str(self.keys[row]))}"
             file = f"{self.files[name]}: " if name in self.files else ""
             raise InputError(f"{file}{name} must be {rule}, but {which} is {values[row]}")
 
 
 @dataclass(frozen=True, eq=False)
 class Speakers:
-    """Enrolled models: speaker i owns the next `sizes[i]` rows of `utterances`."""
+    """Enrolled models: speaker i owns the next `sizes[i]` rows of `utterances`.
+
+    `labelled` says that the user grouped the utterances, even if each group has only one.
+    """
 
     utterances: Utterances
     sizes: Ints
-    labelled: bool = False  # whether the user grouped the utterances
+    labelled: bool = False
 
     @classmethod
     def of(cls, utterances: Utterances, labels: ArrayLike | None = None) -> "Speakers":
@@ -186,7 +195,7 @@ class Speakers:
     def one_each(self) -> bool:
         return len(self.utterances) == len(self.sizes)
 
-    @property
+    @cached_property
     def starts(self) -> Ints:
         return run_starts(self.sizes)
 
@@ -231,6 +240,8 @@ class Speakers:
             return self.sum(weights * np.nan_to_num(column)) / self.sum(weights * ~np.isnan(column))
 
     def copy_weights(self) -> Floats:
+        if self.one_each or self.utterances.originals is None:
+            return np.ones(len(self.utterances))
         return copy_weights(recordings(self.owners, self.utterances.originals))
 
 
@@ -238,7 +249,7 @@ def recordings(speakers: Ints, originals: NDArray[Any] | None) -> Ints:
     """Number the recordings, which a speaker's noisy copies share with their original."""
     if originals is None:
         return np.arange(len(speakers))
-    if originals.dtype == object:  # None is an utterance with no copies
+    if originals.dtype == object:  # None marks an utterance that has no copies.
         known: dict[Any, int] = {}
         names = (object() if name is None else name for name in originals.tolist())
         originals = np.array([known.setdefault(name, len(known)) for name in names])
@@ -304,7 +315,7 @@ def zero_rows(vectors: Floats) -> Ints:
 
 def label_numbers(labels: ArrayLike, size: int, name: str) -> Ints:
     """Number labels of any kind from 0, in sorted order."""
-    column = _one_each(np.asarray(labels), size, name)
+    column = _one_each(_exact_labels(labels), size, name)
     if (unknown := _is_unknown(column)).any():
         raise InputError(f"{name} has no label (None or NaN) in row {unknown.argmax()}")
     try:
@@ -315,7 +326,27 @@ def label_numbers(labels: ArrayLike, size: int, name: str) -> Ints:
 
 def sorted_labels(labels: ArrayLike) -> list[Any]:
     """The labels that `label_numbers` counts, as plain Python values."""
-    return np.unique(labels).tolist()
+    return np.unique(_exact_labels(labels)).tolist()
+
+
+def plain_label(label: Any) -> Any:
+    """A label as a Python value, if it came as one of NumPy's scalars."""
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def _exact_labels(labels: ArrayLike) -> NDArray[Any]:
+    """An array in which each label keeps its value and its type.
+
+    Left to itself, NumPy rounds a list with 64-bit ids to floats, turns the numbers in a mixed list
+    into text, and drops the NULs that end a string.
+    """
+    array = np.asarray(labels)
+    if array.ndim != 1 or (hasattr(labels, "dtype") and array.dtype != object):
+        return array
+    given = list(map(plain_label, np.asarray(labels, object).tolist()))
+    if array.dtype != object and array.dtype.kind != "f" and array.tolist() == given:
+        return array
+    return np.fromiter(given, object, len(given))
 
 
 def _is_unknown(labels: NDArray[Any]) -> Bools:
