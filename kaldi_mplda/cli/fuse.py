@@ -6,7 +6,7 @@ from kaldi_mplda.cli.common import QUALITY_OPTIONS
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.options import SCORE_COLUMNS
-from kaldi_mplda.kaldi.streams import open_output
+from kaldi_mplda.kaldi.streams import display_name, open_output
 
 
 def fuse(options: SimpleNamespace, source: str, first: str, *files: str) -> None:
@@ -24,7 +24,8 @@ def fuse(options: SimpleNamespace, source: str, first: str, *files: str) -> None
         listed = ScoredTrials(first, columns=options.score_columns)
         others = [listed.read_scores(name, columns=options.score_columns) for name in files[:-1]]
         enroll, test = read_qualities(options, listed, columns)
-        fused = fusion.apply([listed.scores, *others], listed.pairs, enroll, test)
+        names = [display_name(name) for name in (first, *files[:-1])]
+        fused = fusion.apply([listed.scores, *others], listed.pairs, enroll, test, names=names)
         listed.write_scores(stream, fused)
     log.info("Fused %d systems on %d trials.", len(files), len(listed.pairs))
 
@@ -33,7 +34,8 @@ PROGRAM = Program(
     "ivector-mplda-fuse",
     """
 Apply what ivector-mplda-train-fusion learnt, to score files in the same order as then. Writes
-'enrol test score' for each trial of the first; the others are joined to it by key.
+'enrol test score' for each trial of the first; the others are joined to it by key. A file whose
+scores plainly differ from those of training is refused.
 """,
     "<fusion> <scores-rxfilename> [<scores-rxfilename> ...] <scores-wxfilename>",
     "ivector-mplda-fuse --test-utt2snr=ark:test/utt2snr fusion scores llrs",

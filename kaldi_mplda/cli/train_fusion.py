@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ from kaldi_mplda.cli.common import BINARY, P_TARGET, QUALITY_OPTIONS
 from kaldi_mplda.cli.program import Program, log
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.options import SCORE_COLUMNS, TRIAL_COLUMNS
-from kaldi_mplda.kaldi.streams import is_gzip
+from kaldi_mplda.kaldi.streams import display_name, is_gzip
 
 
 def train_fusion(options: SimpleNamespace, trials: str, *files: str) -> None:
@@ -23,7 +24,10 @@ def train_fusion(options: SimpleNamespace, trials: str, *files: str) -> None:
     _refuse_score_file(files[-1], listed.test_keys)
     scores = [listed.read_scores(name, columns=options.score_columns) for name in files[:-1]]
     enroll, test = read_qualities(options, listed)
-    fusion = fit_fusion(scores, listed.is_target, listed.pairs, enroll, test, options.p_target)
+    names = [display_name(name) for name in files[:-1]]
+    fusion = fit_fusion(
+        scores, listed.is_target, listed.pairs, enroll, test, options.p_target, names=names
+    )
     save_fusion(fusion, files[-1], options.binary)
     weights = ", ".join(f"{weight:.3g}" for weight in fusion.weights)
     used = describe_needs(fusion.calibration)
@@ -38,7 +42,7 @@ def _refuse_score_file(output: str, keys: Iterable[str]) -> None:
                 lines = os.fsdecode(stream.read(1 << 14)).splitlines()[:3]
             if not lines or "<MpldaFusion>" in lines[0]:
                 return
-            if not set(" ".join(lines).split()).isdisjoint(keys):
+            if not set(re.split(r'[\s,*"]+', " ".join(lines))).isdisjoint(keys):
                 raise InputError(
                     f"will not write over {output}, which holds scores or trials; "
                     "the last argument is the fusion to be written"

@@ -1,6 +1,9 @@
 """The calibration file and the fusion file. docs/model-files.md gives their layouts."""
 
+from dataclasses import astuple
 from os import PathLike, fspath
+
+import numpy as np
 
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.formats.envelope import (
@@ -14,9 +17,10 @@ from kaldi_mplda.kaldi.objects import Reader, Writer
 from kaldi_mplda.kaldi.streams import display_name, open_output
 from kaldi_mplda.scores.calibration import Calibration
 from kaldi_mplda.scores.fusion import Fusion
+from kaldi_mplda.scores.ranges import ScoreRange
 from kaldi_mplda.scoring.binding import ENROLMENTS, BoundCalibration
 
-VERSION, FUSION_VERSION = 2, 1
+VERSION, FUSION_VERSION = 2, 2
 _ARRAYS = {
     "pivot": ("<Pivot>", 1),
     "floor": ("<Floor>", 1),
@@ -54,14 +58,20 @@ def load_fusion(path: str | PathLike[str]) -> Fusion:
     """Read a fusion file, by any `path` that a command takes."""
     reader = _open(fspath(path), "<MpldaFusion>", "fusion")
     with naming(display_name(fspath(path))):
-        read_version(reader, FUSION_VERSION)
-        return Fusion(read_array(reader, "<Weights>", None), _read_rest(reader, "</MpldaFusion>"))
+        version = read_version(reader, FUSION_VERSION)
+        weights = read_array(reader, "<Weights>", None)
+        rows = read_array(reader, "<ScoreRanges>", len(weights), 4).tolist() if version > 1 else []
+        ranges = tuple(ScoreRange(*row) for row in rows)
+        return Fusion(weights, _read_rest(reader, "</MpldaFusion>"), ranges)
 
 
 def save_fusion(fusion: Fusion, path: str | PathLike[str], binary: bool = False) -> None:
     """Write `fusion`, which `fit_fusion` returns, to `path`, as text unless `binary`."""
-    writer = begin_file("<MpldaFusion>", FUSION_VERSION, binary)
+    # A fusion that came from a file of version 1 has no ranges, so it keeps that version.
+    writer = begin_file("<MpldaFusion>", FUSION_VERSION if fusion.ranges else 1, binary)
     writer.field("<Weights>", fusion.weights)
+    if fusion.ranges:
+        writer.field("<ScoreRanges>", np.array([astuple(each) for each in fusion.ranges]))
     _write_rest(writer, fusion.calibration, "</MpldaFusion>", fspath(path))
 
 

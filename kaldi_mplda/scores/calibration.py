@@ -20,11 +20,18 @@ from numpy.typing import ArrayLike
 from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.scores.metrics import check_pairs, check_trials
+from kaldi_mplda.scores.ranges import ScoreRange, report_outliers
 from kaldi_mplda.scores.regression import PreparedCalibration, for_trials, regress, thin_trials
 from kaldi_mplda.utterances import noise_share
 
-N_FEATURES = 5  # 1, noise share, its square, "SNR unknown", log duration
+# The features are 1, the noise share, its square, a flag for an unknown SNR, and the log duration.
+N_FEATURES = 5
 TRIALS_PER_CLASS = 100_000
+
+# A side's median lies far from the fitted range beyond these margins. Other recordings stay within
+# them, and a count of frames, milliseconds or samples does not.
+_FAR_DB, _FAR_DURATION_RATIO = 6.0, 4.0
+_MANY = 5  # The median of fewer values varies more, so it gets twice the margin.
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,10 @@ class Calibration:
         """Do the per-utterance work, once for any number of trials."""
         self.require("enroll", enroll)
         self.require("test", test)
-        e = _features(_measures(enroll), self.enroll_ranges)
-        t = _features(_measures(test), self.test_ranges)
+        measures = _measures(enroll), _measures(test)
+        _warn_if_far("enroll", measures[0], self.enroll_ranges)
+        _warn_if_far("test", measures[1], self.test_ranges)
+        e, t = map(_features, measures, (self.enroll_ranges, self.test_ranges))
         pivot, floor = float(self.pivot[0]), float(self.floor[0])
         return PreparedCalibration(pivot, floor, e @ self.log_slope, e @ self.offset, t)
 
@@ -102,7 +111,7 @@ def fit_calibration(
     """Fit a calibration on labelled trials. Without qualities it is affine above its floor.
 
     Args:
-        scores: (n,) on any scale.
+        scores: (n,) on any scale. Outliers, such as -999 for a failed trial, are left out.
         is_target: (n,) booleans.
         pairs: (n, 2) row numbers into the enrolment and the test quality.
         enroll_quality: SNR and duration of the enrolments, if known.
@@ -117,6 +126,10 @@ def fit_calibration(
         pairs = np.broadcast_to(0, (len(values), 2))
     rows = check_pairs(pairs, len(values))
 
+    usual = ScoreRange.of(values, labels)
+    if (failed := usual.outliers(values)).any():
+        report_outliers("calibration", values[failed], usual, "left out of the fit")
+        values, labels, rows = values[~failed], labels[~failed], rows[~failed]
     kept, weights = thin_trials(values, labels, TRIALS_PER_CLASS)
     enroll, test = (for_trials(side, rows[kept, i]) for i, side in enumerate(measures))
     ranges = _ranges(enroll), _ranges(test)
@@ -158,6 +171,31 @@ def _ranges(measures: Floats) -> Floats:
             if high - low > 1e-3:
                 row[:] = low, np.clip(known.mean(), low, high), high
     return ranges
+
+
+def _warn_if_far(side: str, measures: Floats, ranges: Floats) -> None:
+    """The features are clipped to the fitted ranges, which would hide a table in other units."""
+    room = 2 if len(measures) < _MANY else 1
+    shares, (quietest, _, noisiest) = measures[~np.isnan(measures[:, 0]), 0], ranges[0]
+    if len(shares) and noisiest > quietest:
+        # This undoes `noise_share`.
+        three = np.array([noisiest, np.median(shares), quietest]).clip(1e-9, 1 - 1e-9)
+        low, snr, high = 20 * np.log10(1 / three - 1)
+        if not low - room * _FAR_DB <= snr <= high + room * _FAR_DB:
+            warn(
+                f"the {side} SNRs lie far from the calibration's: their median is {snr:.3g} dB, "
+                f"against {low:.3g} to {high:.3g} dB in the fit. Were they measured the same way?"
+            )
+    logs, (shortest, _, longest) = measures[~np.isnan(measures[:, 1]), 1], ranges[1]
+    if len(logs) and longest > shortest:
+        middle, margin = np.median(logs), room * np.log(_FAR_DURATION_RATIO)
+        if not shortest - margin <= middle <= longest + margin:
+            low, duration, high = np.exp([shortest, middle, longest])
+            warn(
+                f"the {side} durations lie far from the calibration's: their median is "
+                f"{duration:.4g}, against {low:.4g} to {high:.4g} in the fit. "
+                "Are both in seconds, and not in frames, milliseconds or samples?"
+            )
 
 
 def _features(measures: Floats, ranges: Floats) -> Floats:
