@@ -127,7 +127,7 @@ def fit_calibration(
     rows = check_pairs(pairs, len(values))
 
     usual = ScoreRange.of(values, labels)
-    if (failed := usual.outliers(values)).any():
+    if (failed := usual.outside(values)).any():
         report_outliers("calibration", values[failed], usual, "left out of the fit")
         values, labels, rows = values[~failed], labels[~failed], rows[~failed]
     kept, weights = thin_trials(values, labels, TRIALS_PER_CLASS)

@@ -125,7 +125,7 @@ def fit_fusion(
     ranges = tuple(ScoreRange.of(system, labels) for system in systems)
     sound = np.ones(len(labels), bool)
     for name, system, usual in zip(names or _numbered(len(systems)), systems, ranges, strict=True):
-        failed = usual.outliers(system)
+        failed = usual.outside(system)
         report_outliers(name, system[failed], usual, "left out of the fit")
         sound &= ~failed
     if not sound.all():

@@ -11,9 +11,10 @@ import numpy as np
 from kaldi_mplda.arrays import Bools, Floats
 from kaldi_mplda.errors import InputError, warn
 
-# The next three values are in widths of the range. A width is seven standard deviations or so.
+# The next four values are in widths of the range. A width is seven standard deviations or so.
 _OUTLYING = 2.0  # No true score lies this far outside, not even that of a recording against itself.
 _SHIFTED = 0.5  # Another domain does not move most of the scores this far outside.
+_GAP = 0.2  # True scores do not leave a gap of this size before a value that repeats.
 _AT_AN_END = 0.1  # A floor or a ceiling may pile scores up within this distance of an end.
 _NARROWER = 5  # Another domain does not shrink the spread of a class by this factor.
 _FEWEST_FOR_PLACE, _FEWEST_FOR_SPREAD = 5, 30  # Fewer distinct scores say too little of either.
@@ -40,21 +41,33 @@ class ScoreRange:
 
     @classmethod
     def of(cls, scores: Floats, is_target: Bools) -> "ScoreRange":
-        """The range grows from the quartiles of both classes until only outliers are left out."""
+        """The range of the true scores among these. Whatever lies outside it is a placeholder."""
+        values, counts = np.unique(scores, return_counts=True)
+        values = values.astype(float)
         classes = scores[is_target], scores[~is_target]
         quartiles = np.array([np.quantile(each, [0.25, 0.5, 0.75]) for each in classes], float)
-        ends, neutral = (quartiles.min(), quartiles.max()), float(quartiles[:, 1].mean())
-        if ends[0] == ends[1]:  # Most scores are equal, so they give no scale to judge others by.
-            ends = scores.min(), scores.max()
-        found = cls(float(ends[0]), float(ends[1]), neutral, 0)
+        low, high = core = quartiles.min(), quartiles.max()
+        if low == high:  # Most scores are equal, so they give no scale to judge the others by.
+            low, high = values[0], values[-1]
+        # The range grows from the quartiles for as long as there are scores within its reach.
         while True:
-            usual = ~found.outliers(scores)
-            lowest = float(scores.min(initial=found.lowest, where=usual))
-            highest = float(scores.max(initial=found.highest, where=usual))
-            if lowest >= found.lowest and highest <= found.highest:
-                spread = min(_spread(scores[usual & each]) for each in (is_target, ~is_target))
-                return cls(found.lowest, found.highest, neutral, spread)
-            found = cls(min(lowest, found.lowest), max(highest, found.highest), neutral, 0)
+            reach = _OUTLYING * (high - low)
+            first, end = (
+                values.searchsorted(low - reach),
+                values.searchsorted(high + reach, "right"),
+            )
+            if values[first] >= low and values[end - 1] <= high:
+                break
+            low, high = min(low, values[first]), max(high, values[end - 1])
+        # A nearer placeholder, such as -1 among cosines, shows by repeating exactly beyond a gap.
+        if end - first >= _FEWEST_FOR_SPREAD:
+            gap = _GAP * (high - low)
+            if counts[first] > 1 and values[first + 1] - low > gap:
+                low = min(values[first + 1], core[0])
+            if counts[end - 1] > 1 and high - values[end - 2] > gap:
+                high = max(values[end - 2], core[1])
+        spread = min(_spread(each[(low <= each) & (each <= high)]) for each in classes)
+        return cls(float(low), float(high), float(quartiles[:, 1].mean()), spread)
 
     def __str__(self) -> str:
         return f"{self.lowest:.3g} to {self.highest:.3g}"
@@ -65,7 +78,7 @@ class ScoreRange:
         return (scores < self.lowest - margin) | (scores > self.highest + margin)
 
     def outliers(self, scores: Floats) -> Bools:
-        """Mark what is no true score. A system that gave only one value has no outliers."""
+        """Mark what is no true score in a new list. A range of no width gives no outliers."""
         return self.outside(scores, _OUTLYING) & (self.highest > self.lowest)
 
     def differs_plainly(self, scores: Floats) -> bool:

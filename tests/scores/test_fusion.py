@@ -104,6 +104,15 @@ def test_placeholders_leave_one_systems_calibration_as_it_was(value, on_targets,
         assert_allclose(found, clean, rtol=0.1, atol=0.3)
 
 
+@pytest.mark.parametrize(("system", "scale", "value"), [(0, 1, -1), (1, 5, -999), (1, 5, 999)])
+def test_a_placeholder_near_the_true_scores_is_known_by_its_repeats(system, scale, value):
+    scores, is_target = cosine_and_plda(0)
+    scores[system] *= scale
+    with pytest.warns(DataWarning, match=f"25 scores, such as {value}"):
+        refitted = fit_fusion(spoiled(scores, is_target, [system], value, value < 0, 25), is_target)
+    assert_allclose(refitted.weights, fit_fusion(scores, is_target).weights, rtol=0.1)
+
+
 @pytest.mark.filterwarnings("error")
 @given(st.integers(0, 99), st.sampled_from([100, 3000]), st.sampled_from([np.float32, np.float64]))
 def test_long_tails_hold_no_outliers(seed, n, precision):
