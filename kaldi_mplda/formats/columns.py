@@ -1,5 +1,7 @@
-"""Split long files of whitespace-separated words, such as trials and scores, a block at a time."""
+"""Split long files of words in columns, such as trials and scores, a block at a time."""
 
+import csv
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -35,7 +37,8 @@ class Lines:
         if not (is_space := (gaps == _SPACE) | ((gaps >= _TAB) & (gaps <= _RETURN))).all():
             ends, gaps = ends[is_space], gaps[is_space]
         starts = np.append(0, ends[:-1] + 1)
-        so_far: Ints = np.flatnonzero((gaps == _LINE_FEED) | (gaps == _RETURN)) + 1  # by line
+        # This is the number of words up to the end of each line.
+        so_far: Ints = np.flatnonzero((gaps == _LINE_FEED) | (gaps == _RETURN)) + 1
         if not (is_word := starts < ends).all():
             starts, ends = starts[is_word], ends[is_word]
             so_far = np.cumsum(is_word, dtype=np.intp)[so_far - 1]
@@ -88,6 +91,40 @@ def read_chunks(rxfilename: str) -> Iterator[tuple[bytes, str, int]]:
                 yield chunk, name, line
             codes = np.frombuffer(chunk, np.uint8)
             line += int(np.count_nonzero(codes == _LINE_FEED) or np.count_nonzero(codes == _RETURN))
+
+
+def csv_separator(data: bytes) -> bytes | None:
+    """The comma or semicolon of a CSV file that starts with `data`, or None for any other file.
+
+    Keys may hold commas, so a line counts only if it has no other separator. The second line is
+    tried too, because the names in a header row may hold spaces.
+    """
+    lines = data[:_LONGEST_LINE].strip().splitlines()[:2]
+    for separator in (b";", b","):
+        for line in lines:
+            cells = re.sub(rb'"[^"]*"', b"", line).split(separator)
+            if len(cells) > 1 and separator in lines[0] and all(len(c.split()) < 2 for c in cells):
+                return separator
+    return None
+
+
+def csv_as_words(data: bytes, separator: bytes) -> bytes:
+    """Lines of CSV with one word for each cell, and spaces between. So that no column moves, an
+    empty cell becomes `""`, and a space within a cell becomes a no-break space."""
+    spaced = data.replace(separator, b" ")
+    has_empty_cell = spaced[:1] == b" " or any(x in spaced for x in (b"  ", b" \n", b" \r", b"\n "))
+    if not (has_empty_cell or any(x in data for x in (b'"', b" ", b"\t"))):
+        return spaced
+    text = decode(data).replace("\t", " ").splitlines()
+    try:
+        rows = list(csv.reader(text, delimiter=separator.decode(), skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"the CSV cannot be read ({error})") from None
+    if len(rows) < len(text):
+        raise InputError("a quotation mark is not closed on its line")
+    cells = ([cell.strip().replace(" ", "\xa0") for cell in row] for row in rows)
+    lines = (" ".join(cell or '""' for cell in row) if any(row) else "" for row in cells)
+    return "".join(line + "\n" for line in lines).encode()
 
 
 def _whole_lines(stream: IO[bytes]) -> Iterator[bytes]:

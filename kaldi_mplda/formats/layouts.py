@@ -7,7 +7,7 @@ the score is tried on a sample of the first lines. If two fit equally well, that
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import groupby, permutations
 
 from kaldi_mplda.errors import InputError, quoted
 from kaldi_mplda.formats.columns import Lines
@@ -20,15 +20,25 @@ WORD_LABELS = {
     **dict.fromkeys(["imp", "impostor", "imposter"], "nontarget"),
     **{word: word for word in ("known_nontarget", "unknown_nontarget")},
 }
+LABELS = DIGIT_LABELS | WORD_LABELS
 
-Roles = tuple[str, ...]  # one for each column
+Roles = tuple[str, ...]  # There is one role for each column.
 
 _KEYS = ("enroll", "test")
+_FLAGS = {*DIGIT_LABELS, "true", "false"}
+# The headings of each role, from the surest to those that may also describe a trial in other ways.
 _HEADINGS = {
-    "enroll": r"(model|enroll?(ment)?|ref|speaker)(id|utt|file)?|(utt|file|uri|path)1",
-    "test": r"(seg(ment)?|test(seg(ment)?)?|probe|evaluation)(utt|file)?(id)?|(utt|file|uri|path)2",
-    "label": r"targettype|trialtype|label|key|(is)?target",
-    "score": r"llr|scores?|similarity",
+    "enroll": (
+        r"enroll?(ment)?",
+        r"(enroll?(ment)?|ref)(id|utt|file)?|model(id|utt|file)|(utt|file|uri|path)1",
+        r"model|speaker(id|utt|file)?",
+    ),
+    "test": (
+        r"test",
+        r"(seg(ment)?|test(seg(ment)?)?|probe|evaluation)(utt|file)?(id)?|(utt|file|uri|path)2",
+    ),
+    "label": (r"label|targettype|istarget", r"trialtype|key|target"),
+    "score": (r"llr|scores?|similarity",),
 }
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _FRACTION = re.compile(r"[-+]?\d*\.\d*(e[-+]?\d+)?", re.IGNORECASE)
@@ -40,13 +50,15 @@ class Layout:
     """`roles` are "enroll", "test", "label", "score", or anything else for a column to pass over.
 
     `joined` says that the two keys stand in one word, as ESPnet's `enroll*test`. They count as two
-    columns here. `digits` says that the labels are 1 and 0.
+    columns here. `digits` says that the labels are 1 and 0. `other_labels` are columns that could
+    be the labels too, and so have to agree with them.
     """
 
     roles: Roles
     joined: bool = False
     header: bool = False
     digits: bool = False
+    other_labels: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         """The value of the option that would choose this layout."""
@@ -67,22 +79,23 @@ def choose_layout(lines: Lines, need: Collection[str], columns: str | None) -> L
         columns: the roles as the user gave them, such as "label,enroll,test".
     """
     rows = [lines.words(row) for row in _SAMPLE_ROWS if row < len(lines)]
-    named = _header_roles(rows)
+    named = _header_columns(rows)
     rows = rows[bool(named) :]
     joined = "*" in columns if columns else not named and all(map(_is_joined, rows))
     if joined:
         rows = [" ".join(row).replace("*", " ").split() for row in rows]
+    other_labels: tuple[int, ...] = ()
     if columns:
         roles = _given_roles(columns, need)
         roles += ("-",) * (len(rows[0]) - len(roles))
     elif named:
-        if lacking := set(need) - set(named):
-            raise lines.error(0, f"the header row names no {min(lacking)} column")
-        roles = named
+        roles = _header_roles(lines, named, need)
     else:
         roles = _inferred_roles(lines, rows, need)
+        if "label" in need and "-" in roles:
+            other_labels = _other_labels(roles, rows)
     digits = dict(zip(roles, rows[0], strict=False)).get("label") in DIGIT_LABELS
-    return Layout(roles, joined, bool(named), digits)
+    return Layout(roles, joined, bool(named), digits, other_labels)
 
 
 def _given_roles(columns: str, need: Collection[str]) -> Roles:
@@ -98,19 +111,55 @@ def _given_roles(columns: str, need: Collection[str]) -> Roles:
     return roles
 
 
-def _header_roles(rows: list[list[str]]) -> Roles | None:
-    """The roles that the first row names, unless it may as well be a trial."""
+def _header_columns(rows: list[list[str]]) -> dict[str, list[int]]:
+    """For each role that the first row names, the columns that have its surest heading.
+
+    The result is empty if that row may as well be a trial.
+    """
     first, *others = rows
     names = [re.sub(r"[\W_]", "", word.lower()) for word in first if word != "#"]
-    roles = ["-"] * len(names)
-    for role, heading in _HEADINGS.items():
-        if found := [i for i, name in enumerate(names) if re.fullmatch(heading, name)]:
-            roles[found[0]] = role
-    if not others or not set(_KEYS) <= set(roles) or any(map(_NUMBER.fullmatch, first)):
-        return None
-    repeated = not set(first).isdisjoint(word for row in others for word in row)
+    named: dict[str, list[int]] = {}
+    for role, headings in _HEADINGS.items():
+        for heading in headings:
+            if found := [i for i, name in enumerate(names) if re.fullmatch(heading, name)]:
+                named.setdefault(role, found)
+    if not others or not set(_KEYS) <= set(named) or any(map(_NUMBER.fullmatch, first)):
+        return {}
+    repeated = not (set(first) - {'""'}).isdisjoint(word for row in others for word in row)
     labelled = first[-1].lower() in WORD_LABELS and others[0][-1].lower() in WORD_LABELS
-    return None if repeated or labelled else tuple(roles)
+    return {} if repeated or labelled else named
+
+
+def _header_roles(lines: Lines, named: dict[str, list[int]], need: Collection[str]) -> Roles:
+    for role in (*_KEYS, *need):
+        if role not in named:
+            raise lines.error(0, f"the header row names no {role} column")
+        if len(named[role]) > 1:
+            numbers = " and ".join(str(index + 1) for index in named[role])
+            raise lines.error(
+                0, f"columns {numbers} could each be the {role}; choose with {columns_option(need)}"
+            )
+    roles = {columns[0]: role for role, columns in named.items()}
+    width = sum(word != "#" for word in lines.words(0))
+    return tuple(roles.get(index, "-") for index in range(width))
+
+
+def _other_labels(roles: Roles, rows: list[list[str]]) -> tuple[int, ...]:
+    """The columns that are passed over, but could be the labels as well as the one that is taken.
+
+    Beside words such as "target", a column of 1 and 0 or of true and false is some other flag,
+    unless those words follow a threshold on the scores, as a system's decisions do.
+    """
+    rows = [[word.lower() for word in row] for row in rows if _fits(roles, row)]
+    columns = [set(column) for column in zip(*rows, strict=False)]
+    found = [i for i, role in enumerate(roles) if role == "-" and columns[i] <= set(LABELS)]
+    if columns[roles.index("label")] <= _FLAGS:
+        return tuple(found)
+    is_decision = False
+    if "score" in roles:
+        ranked = sorted(rows, key=lambda row: float(row[roles.index("score")]))
+        is_decision = len(list(groupby(row[roles.index("label")] for row in ranked))) == 2
+    return tuple(i for i in found if columns[i] - _FLAGS or (is_decision and len(columns[i]) > 1))
 
 
 def _is_joined(row: list[str]) -> bool:
@@ -127,7 +176,8 @@ def _inferred_roles(lines: Lines, rows: list[list[str]], need: Collection[str]) 
         return [] if index is None else [word for row in rows for word in row[index : index + 1]]
 
     def doubts(roles: Roles) -> tuple[int, int, int, bool]:
-        """Keys that look like scores, lines that do not fit, unused columns, and whole scores."""
+        """Count what speaks against these roles, the gravest first: keys that look like scores,
+        lines that do not fit, unused columns, and scores that are all whole numbers."""
         return (
             sum(any(map(_FRACTION.fullmatch, column(roles, key))) for key in _KEYS),
             sum(not _fits(roles, row) for row in rows),
@@ -174,7 +224,7 @@ def _orders(first: list[str], need: Collection[str]) -> Iterator[Roles]:
                 if "label" in roles or not further or (extras and all(map(_is_text, further))):
                     yield roles + ("-",) * len(further)
     if len(need) == len(first) == 2:
-        yield from permutations(("score", "label"))  # as compute-eer reads them
+        yield from permutations(("score", "label"))  # Kaldi's compute-eer reads these.
 
 
 def _fits(roles: Roles, row: list[str]) -> bool:

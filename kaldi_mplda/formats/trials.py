@@ -9,10 +9,11 @@ from typing import TypeVar
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints
-from kaldi_mplda.errors import InputError, quoted
-from kaldi_mplda.formats.columns import Lines, read_chunks
+from kaldi_mplda.errors import InputError, naming, quoted
+from kaldi_mplda.formats.columns import Lines, csv_as_words, csv_separator, read_chunks
 from kaldi_mplda.formats.layouts import (
     DIGIT_LABELS,
+    LABELS,
     WORD_LABELS,
     Layout,
     choose_layout,
@@ -67,7 +68,9 @@ def map_trials(
 
     `need` and `columns` are as in `choose_layout`.
     """
-    name, chunks = display_name(rxfilename), read_chunks(rxfilename)
+    # In a file of one column, a comma can only be a decimal comma.
+    may_be_csv = (columns or "").strip().lower() != "score"
+    name, chunks = display_name(rxfilename), _spaced_chunks(rxfilename, may_be_csv)
     if (chunk := next(chunks, None)) is None:
         raise InputError(f"{name}: there are no {'scores' if 'score' in need else 'trials'}")
     data, _, first_line = chunk
@@ -85,6 +88,18 @@ def map_trials(
         return function(_Parser(lines, layout, need).trials())
 
     return parallel_imap(parse, chain([chunk], chunks))
+
+
+def _spaced_chunks(rxfilename: str, may_be_csv: bool) -> Iterator[tuple[bytes, str, int]]:
+    """As `read_chunks`, with spaces between the columns of a CSV file."""
+    separator = None
+    for index, (data, name, line) in enumerate(read_chunks(rxfilename)):
+        if index == 0 and may_be_csv:
+            separator = csv_separator(data)
+        with naming(name):
+            data = csv_as_words(data, separator) if separator else data
+        if not data.isspace():
+            yield data, name, line
 
 
 def first_conflict(pair_ids: Ints, labels: Ints) -> int | None:
@@ -112,6 +127,8 @@ class _Parser:
         labelled = "label" in self.roles[: self.lines.widths.max()]
         labels = self.labels() if labelled else None
         scores = self.scores() if "score" in self.need else None
+        if labels is not None:
+            self.check_other_labels(labels)
         return Trials(self.column("enroll"), self.column("test"), labels, scores, self.lines)
 
     def column(self, role: str) -> Words:
@@ -125,12 +142,15 @@ class _Parser:
             i for i, role in enumerate(roles) if role in ("enroll", "test", *self.need)
         )
         if "score" in self.need and "-" in roles[:fewest]:
-            fewest = len(roles)  # or an empty cell would put another number in the score's place
+            # In a shorter line, an empty cell may have put another number in the score's place.
+            fewest = len(roles)
         if widths.min() < fewest:
             row = int((widths < fewest).argmax())
             role = roles[widths[row]]
             cause = f"the {role} is missing" if role in self.need else "there are too few columns"
-            raise self.error(row, cause + " (spaces or tabs separate them)" * int(widths[row] == 1))
+            raise self.error(
+                row, cause + " (commas, spaces or tabs separate them)" * int(widths[row] == 1)
+            )
         if roles[-1] != "-" and widths.max() > len(roles):
             raise self.error(int((widths > len(roles)).argmax()), "there are too many columns")
 
@@ -149,6 +169,15 @@ class _Parser:
             raise self.error(row, f"{quoted(word)} is not a label such as {examples}{hint}")
         return np.array([*map(_CODES.get, meanings.values()), UNLABELLED], np.int8)[codes][rows]
 
+    def check_other_labels(self, labels: Ints) -> None:
+        """Of two columns of labels that differ, either may be a system's decisions."""
+        targets = Words.of(word for word, meaning in LABELS.items() if meaning == "target")
+        for index in self.layout.other_labels:
+            says_target = self.lines.column(index).lower().rows_in(targets) >= 0
+            if (differs := says_target != (labels == TARGET)).any():
+                cause = f"column {index + 1} holds labels too, and they disagree; which are true?"
+                raise self.error(int(differs.argmax()), cause)
+
     def scores(self) -> Floats:
         words = self.column("score")
         scores = words.floats()
@@ -163,7 +192,9 @@ class _Parser:
 
     def error(self, row: int, cause: str) -> InputError:
         words, layout = self.lines.words(row), self.layout
-        if words[0][0] == words[0][-1] == '"':
+        if '""' in words:
+            cause += "; a cell is empty"
+        elif words[0][0] == words[0][-1] == '"':
             cause += "; save the file without quotation marks"
         elif layout.header and len(words) != len(layout.roles):
             cause += "; is a cell empty, or does one hold a space?"

@@ -185,3 +185,104 @@ def test_labels_that_differ_from_the_trial_lists_are_pointed_out():
     Path("scores").write_text("a y 0.5 target\na x 0.25 target\n")
     with pytest.warns(DataWarning, match="1 trials, such as 'a y', have another label"):
         assert np.array_equal(LabelledTrials("trials").read_scores("scores"), [0.25, 0.5])
+
+
+CSV_STYLES = {
+    "plain": lambda cells: ",".join(cells),
+    "quoted": lambda cells: ",".join(f'"{cell}"' for cell in cells),
+    "spaced, from Windows": lambda cells: ", ".join(cells) + "\r",
+    "semicolons": lambda cells: ";".join(cells),
+}
+
+
+@each(KEYS | {f"{name} scores": form for name, form in LABELLED_SCORES.items()})
+@pytest.mark.parametrize("style", CSV_STYLES.values(), ids=CSV_STYLES)
+def test_csv_reads_as_the_same_columns_with_spaces(form, style, monkeypatch):
+    monkeypatch.setattr(columns, "CHUNK_BYTES", 300)
+    lines = Path(write(form, "spk{}/a.wav".format)).read_text().splitlines()
+    Path("csv").write_bytes("\n".join(style(line.split()) for line in lines).encode())
+    plain, found = (LabelledTrials(name, with_scores="score" in form) for name in ("file", "csv"))
+    assert pairs(found) == pairs(plain)
+    assert found.is_target.tolist() == plain.is_target.tolist()
+    assert found.scores.tolist() == plain.scores.tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",enroll,test,label,score\n0,a,x,True,2.5\n1,a,y,False,-1\n",
+        'Enroll ID,Test ID,Notes,Label,Score\na,x,,target,2.5\na,y,"bad, cut",imp,-1\n,,,,\n',
+        '\ufeff"","enroll","test","score","label"\n"1","a","x",2.5,TRUE\n"2","a","y",-1,FALSE',
+    ],
+    ids=["pandas", "a spreadsheet", "R"],
+)
+def test_csv_as_programs_export_it(text):
+    Path("file").write_text(text)
+    found = LabelledTrials("file", with_scores=True)
+    assert pairs(found) == [("a", "x"), ("a", "y")]
+    assert (found.is_target.tolist(), found.scores.tolist()) == ([True, False], [2.5, -1])
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "cause"),
+    [
+        ("a,x,0.5\na,y,\n", None, "line 2 .* a cell is empty"),
+        ('a,x,0.5\n"a,y,1\nb,y,2\n', None, "quotation mark is not closed"),
+        ("a;x;0,5\n", None, "decimal comma"),
+        ("a x 0,5\n", None, "decimal comma"),
+        ("0,5\n1,25\n", "score", "decimal comma"),
+    ],
+)
+def test_commas_never_give_another_score(text, names, cause):
+    Path("file").write_text(text)
+    with pytest.raises(InputError, match=f"file: .*{cause}"):
+        ScoredTrials("file", columns=names)
+
+
+def test_keys_may_still_hold_commas():
+    Path("file").write_text("a,1 x,1 target\na,1 y,2 nontarget\n")
+    assert pairs(LabelledTrials("file")) == [("a,1", "x,1"), ("a,1", "y,2")]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "speaker enroll test label\nwho {e} {t} {word}",
+        "model speaker_id utt1 utt2 label\nplda who {e} {t} {word}",
+        "key enroll segment test trialtype label\nk {e} s {t} 1 {word}",
+        f"{NIST}\ttrialtype\ttargettype\n{{e}}\t{{t}}\tphone\t{{word}}",
+    ],
+)
+def test_the_surest_heading_names_the_column(form, key):
+    trials = LabelledTrials(write(form, key))
+    assert pairs(trials) == [(key(e), key(t)) for e, t, *_ in TRIALS]
+    assert trials.is_target.tolist() == [same for _, _, same, _ in TRIALS]
+
+
+@pytest.mark.parametrize("header", ["enroll_id enroll_file test score", "enroll test llr score"])
+def test_two_headings_for_one_role_are_refused(header):
+    Path("file").write_text(f"{header}\na b 0.5 1.5\n")
+    with pytest.raises(InputError, match=r"columns . and . could each be the .*--score-columns"):
+        ScoredTrials("file")
+    assert ScoredTrials("file", columns="enroll,test,-,score").scores.tolist() == [1.5]
+
+
+SPELLINGS = [("0", "1"), ("False", "True"), ("nontarget", "target")]
+
+
+@pytest.mark.parametrize("decisions", SPELLINGS)
+@pytest.mark.parametrize("labels", SPELLINGS)
+@pytest.mark.parametrize("late", [0, 20_000], ids=["errors at once", "errors past the sample"])
+def test_decisions_are_never_taken_for_labels(decisions, labels, late):
+    rows = [(i - 0.5, i, i) for i in (0, 1) * (late // 2 + 2)] + [(0.75, 1, 0), (-0.75, 0, 1)]
+    lines = [f"e t{i} {s} {decisions[d]} {labels[y]}\n" for i, (s, d, y) in enumerate(rows)]
+    Path("file").write_text("".join(lines))
+    with pytest.raises(InputError, match=f"line {late + 5} .* column 5 holds labels too"):
+        LabelledTrials("file", with_scores=True)
+    named = LabelledTrials("file", with_scores=True, columns="enroll,test,score,-,label")
+    assert named.is_target.tolist() == [y for *_, y in rows]
+
+
+def test_a_flag_after_a_label_in_words_is_passed_over():
+    Path("file").write_text("a x 2 target 0\na y 3 nontarget 1\na z 1 nontarget 0\n")
+    assert LabelledTrials("file", with_scores=True).is_target.tolist() == [True, False, False]
