@@ -1,4 +1,4 @@
-"""One vector as any toolkit saves it: Kaldi's vector, a matrix of one row, `.npy`, or in a `.npz`.
+"""One embedding as any toolkit saves it: Kaldi's vector or matrix, `.npy`, `.npz`, or plain text.
 
 NumPy parses only the header of its files, which is a literal. The values are taken as plain
 numbers, after their size is checked against the bytes that are there. Nothing is ever unpickled.
@@ -6,6 +6,7 @@ numbers, after their size is checked against the bytes that are there. Nothing i
 
 import io
 import math
+import re
 import struct
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -18,34 +19,65 @@ from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.objects import BINARY_MARK, Reader
 from kaldi_mplda.kaldi.streams import Buffer
+from kaldi_mplda.kaldi.text import number, without_mark
 from kaldi_mplda.limits import MAX_KEY_BYTES, check_dimension
 
 ZIP_MARK = b"PK\x03\x04"
 
 _NPY_MARK = b"\x93NUMPY"
-_COMPRESSED_BYTES = {b"CM ": 9, b"CM2 ": 2, b"CM3 ": 1}  # for each value of a single row
+_PLAIN_TEXT = re.compile(rb"(\xef\xbb\xbf)?\s*(#.*\s+)*([-+.\d]|nan|inf)")
+# Kaldi's compressed matrices take this many bytes for each column, and for each value.
+_COMPRESSED_BYTES = {b"CM ": (8, 1), b"CM2 ": (0, 2), b"CM3 ": (0, 1)}
+# Toolkits embed up to ten crops of an utterance. Features have 100 rows for each second.
+_MOST_CROPS = 16
+_NARROWEST_CROP = 8  # A matrix with fewer columns is pitch or some other track, and no embedding.
 _NO_PICKLES = "which could run code if it were loaded; save plain arrays with numpy.save or kaldiio"
 
 
-def read_embedding(reader: Reader, text_type: type = np.float32) -> Floats:
-    """A finite (D,) vector: doubles as doubles, text as `text_type`, and the rest as singles."""
+def read_embedding(reader: Reader) -> Floats:
+    """A finite (D,) vector, in single precision unless it is binary doubles.
+
+    A matrix of a few rows holds an embedding for each crop of the utterance, and gives their mean.
+    """
+    return _as_vector(*_read_array(reader, np.float32))
+
+
+def read_single_vector(reader: Reader) -> Floats:
+    """As `read_embedding`, but text is read in double precision, and several rows are refused."""
+    return _as_vector(*_read_array(reader, np.float64), most_rows=1)
+
+
+def _read_array(reader: Reader, text_type: type) -> tuple[NDArray[Any], type | None]:
+    """The array that comes next, and the precision to give it if it is text."""
     start = reader.peek(6)
     if reader.binary and start[1:2] == b"M":
-        return _as_vector(_compressed_row(reader) if start[:1] == b"C" else reader.matrix())
+        return _compressed(reader) if start[:1] == b"C" else reader.matrix(), None
     if reader.binary:
-        check_dimension(len(vector := reader.vector()))
-        return vector
-    if start.startswith(b"NPY"):  # kaldiio's: the size of a size, a size, and a .npy file
+        return reader.vector(), None
+    if start.startswith(b"NPY"):  # kaldiio puts the width of a size, and a size, before the file.
         reader.take(reader.take(4)[3])
     if start.startswith((_NPY_MARK, b"NPY")):
-        return _as_vector(_read_npy(reader.take))
+        return _read_npy(reader.take), None
     if start.startswith(ZIP_MARK):
         if len(arrays := dict(_npz_arrays(reader.data))) != 1:
             raise InputError(f"expected one array in the .npz file, found {len(arrays)}")
-        return _as_vector(arrays.popitem()[1])
+        return arrays.popitem()[1], None
     if start.startswith((b"PKL", b"\x80")):
         raise InputError(f"this is a pickle, {_NO_PICKLES}")
-    return _as_vector(reader.matrix(), text_type)
+    if reader.position == 0 and _PLAIN_TEXT.match(reader.data):
+        return _plain_text(bytes(without_mark(reader.data))), text_type
+    return reader.matrix(), text_type
+
+
+def _plain_text(data: bytes) -> Floats:
+    """A whole file as `numpy.savetxt` writes it, which for a vector is one number a line."""
+    lines = [line.partition(b"#")[0].strip() for line in data.splitlines()]
+    # A comma in a number that has no point is a decimal comma, which `number` refuses.
+    rows = [line.replace(b",", b" " if b"." in line else b",").split() for line in lines if line]
+    if len({len(row) for row in rows}) > 1:
+        raise InputError("the lines hold different counts of numbers")
+    values = np.array([[number(word) for word in row] for row in rows])
+    return values.T if values.shape[-1] == 1 else values
 
 
 def npz_entries(data: Buffer) -> Iterator[tuple[str, Floats]]:
@@ -65,33 +97,42 @@ def npz_entries(data: Buffer) -> Iterator[tuple[str, Floats]]:
             yield key, _as_vector(array)
 
 
-def _as_vector(array: NDArray[Any], dtype: type | None = None) -> Floats:
+def _as_vector(
+    array: NDArray[Any], dtype: type | None = None, most_rows: int = _MOST_CROPS
+) -> Floats:
     if array.dtype.kind not in "fiu":
         raise InputError(f"expected numbers, found an array of {array.dtype}")
-    if array.size and array.shape[-1:] != (array.size,):
-        raise InputError(
-            f"expected a vector, found a matrix of shape {array.shape} (features?); "
-            "only a single row counts as a vector"
-        )
-    check_dimension(array.size)
+    n_rows, dimension = math.prod(array.shape[:-1]), math.prod(array.shape[-1:])
+    are_crops = n_rows <= most_rows and dimension >= max(_NARROWEST_CROP, n_rows + 1)
+    if not array.ndim or (n_rows > 1 and not are_crops):
+        raise _not_a_vector(array.shape)
+    check_dimension(dimension)
     is_double = array.dtype.kind == "f" and array.itemsize > 4
+    rows = array.reshape(n_rows, dimension)
     with np.errstate(over="ignore", invalid="ignore"):
-        vector: Floats = array.reshape(-1).astype(
-            dtype or (np.float64 if is_double else np.float32)
-        )
+        pooled = rows.mean(axis=0, dtype=float) if n_rows > 1 else rows[0]
+        vector: Floats = pooled.astype(dtype or (np.float64 if is_double else np.float32))
     if not np.isfinite(vector).all():
         raise InputError("a value is not finite (NaN, infinity, or too large for its precision)")
     return vector
 
 
-def _compressed_row(reader: Reader) -> Floats:
+def _not_a_vector(shape: tuple[int, ...]) -> InputError:
+    return InputError(
+        f"expected a vector, found a matrix of shape {shape} (features?); "
+        f"only an utterance's embedding may have several rows, for at most {_MOST_CROPS} crops"
+    )
+
+
+def _compressed(reader: Reader) -> Floats:
     from kaldiio.matio import read_matrix_or_vector
 
     tag, header = reader.word() + b" ", reader.take(16)
     rows, columns = struct.unpack("<8xii", header)
-    if tag not in _COMPRESSED_BYTES or rows != 1:
-        raise InputError(f"expected a vector, found a matrix of {rows} rows (features?)")
-    body = reader.take(columns * _COMPRESSED_BYTES[tag])
+    if tag not in _COMPRESSED_BYTES or not 1 <= rows <= _MOST_CROPS:
+        raise _not_a_vector((rows, columns))
+    column_bytes, value_bytes = _COMPRESSED_BYTES[tag]
+    body = reader.take(columns * (column_bytes + rows * value_bytes))
     with np.errstate(all="ignore"):
         return read_matrix_or_vector(io.BytesIO(BINARY_MARK + tag + header + body))
 
@@ -115,7 +156,7 @@ def _npy_header(header: bytes) -> tuple[tuple[int, ...], Any, "np.dtype[Any]"]:
     read = npy.read_array_header_1_0 if header[2:3] == b"{" else npy.read_array_header_2_0
     try:
         shape, by_column, dtype = read(io.BytesIO(header))
-    except Exception:  # evaluating a damaged literal fails in many ways
+    except Exception:  # Evaluating a damaged literal fails in many ways.
         raise InputError("the header of the NumPy array is damaged") from None
     if dtype.hasobject:
         raise InputError(f"the array holds objects, so it is a pickle, {_NO_PICKLES}")
@@ -137,7 +178,7 @@ def _npz_arrays(data: Buffer) -> Iterator[tuple[str, NDArray[Any]]]:
                 yield key, array
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # each way of packing has errors of its own
+    except Exception as error:  # Each way of packing has errors of its own.
         raise InputError(f"the .npz file is damaged: {error}") from None
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, blocks, group_rows
 from kaldi_mplda.errors import InputError, memory_for, naming, quoted
-from kaldi_mplda.formats.embeddings import ZIP_MARK, npz_entries, read_embedding
+from kaldi_mplda.formats.embeddings import ZIP_MARK, npz_entries, read_embedding, read_single_vector
 from kaldi_mplda.kaldi.archive import duplicate_key, entries, load
 from kaldi_mplda.kaldi.objects import Reader
 from kaldi_mplda.kaldi.overwrites import reading
@@ -109,7 +109,7 @@ def read_vector(rxfilename: str) -> Floats:
     """Read a file that holds one vector, such as mean.vec or mean.npy."""
     data = read_file(rxfilename)
     with naming(display_name(rxfilename)):
-        return read_embedding(Reader(data).begin_object(), np.float64)
+        return read_single_vector(Reader(data).begin_object())
 
 
 _Table = tuple[list[str], Floats | StoredVectors]
