@@ -22,7 +22,7 @@ from kaldi_mplda import InputError, MixturePlda, Quality, Utterances, load_calib
 from kaldi_mplda.formats.trials import read_trials
 from kaldi_mplda.kaldi import vectors as vector_tables
 from kaldi_mplda.kaldi.score_files import LabelledTrials, ScoredTrials
-from kaldi_mplda.kaldi.tables import read_counts, read_floats, read_token_lists
+from kaldi_mplda.kaldi.tables import read_counts, read_floats, read_word_table
 from kaldi_mplda.kaldi.vectors import open_vectors, read_vector, read_vectors
 
 SAVED = Path(__file__).parent / "saved/v1"
@@ -160,7 +160,7 @@ KINDS = {
     ),
     "lists": (
         lambda: [b"a b c\nd e\nf g h i\n"],
-        lambda: [len(words) for words in read_token_lists("ark:input").values()],
+        lambda: read_word_table("ark:input").sizes,
     ),
     "trials": (
         lambda: [b"a b\nc d\n", b"a b target\nc d nontarget\n", b"1 a b\n0 c d\n"],

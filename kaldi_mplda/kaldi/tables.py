@@ -1,7 +1,6 @@
 """Tables of one number or of some words a key: utt2snr, num_utts, spk2utt, utt2uniq."""
 
 from collections.abc import Callable
-from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -44,14 +43,6 @@ def read_counts(rspecifier: str) -> dict[str, int]:
     return read_table(rspecifier, _count)
 
 
-def read_token_lists(rspecifier: str) -> dict[str, list[str]]:
-    """Read a table such as spk2utt."""
-    table = read_word_table(rspecifier)
-    words = iter(table.words)
-    lists = (list(islice(words, size)) for size in table.sizes.tolist())
-    return dict(zip(table.keys, lists, strict=True))
-
-
 def read_tokens(rspecifier: str) -> dict[str, str]:
     """Read a table of one word a key, such as utt2spk or utt2uniq."""
     table = read_word_table(rspecifier, one_each=True)
@@ -73,7 +64,7 @@ def read_number_table(rspecifier: str) -> "NumberTable":
 
 
 def read_word_table(rspecifier: str, *, one_each: bool = False) -> "WordTable":
-    """As `read_token_lists` or, with `one_each`, `read_tokens`; with no Python object for a key."""
+    """Read a table such as spk2utt or, with `one_each`, utt2spk, into arrays of words."""
     from kaldi_mplda.kaldi.side_tables import WordTable, plain_table
 
     source = parse_rspecifier(rspecifier)

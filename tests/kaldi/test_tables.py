@@ -19,7 +19,6 @@ from kaldi_mplda.kaldi.tables import (
     read_counts,
     read_floats,
     read_number_table,
-    read_token_lists,
     read_tokens,
     read_word_table,
 )
@@ -63,8 +62,9 @@ def test_numbers_as_saved(save):
 
 
 def test_words_as_saved(save):
-    lists = read_token_lists("ark:" + save(f"{key} {' '.join(KEYS)}" for key in KEYS))
-    assert lists == dict.fromkeys(KEYS, KEYS)
+    table = read_word_table("ark:" + save(f"{key} {' '.join(KEYS)}" for key in KEYS))
+    assert (list(table.keys), list(table.words)) == (KEYS, KEYS * len(KEYS))
+    assert table.sizes.tolist() == [len(KEYS)] * len(KEYS)
     assert read_tokens("ark:" + save(f"{k} {k}" for k in KEYS)) == {k: k for k in KEYS}
 
 
