@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from typing import NoReturn
 
 from kaldi_mplda import __version__
-from kaldi_mplda.errors import DataWarning, InputError, OutOfMemory, memory_for
+from kaldi_mplda.errors import DataWarning, InputError, OutOfMemory, memory_for, quoted
 from kaldi_mplda.kaldi import options as kaldi_options
 from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.overwrites import Ledger, protecting_inputs
@@ -58,13 +58,13 @@ class Program:
         os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
         # Arrow's own allocator reserves a gigabyte, which counts under `ulimit -v` and in SGE.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        gc.set_threshold(200_000)  # tables are millions of objects, none of them in a cycle
+        gc.set_threshold(200_000)  # Tables are millions of objects, and none is in a cycle.
         keep_freed_memory(own_process=True)
         stop_command_on_signals()
         status = self.run(sys.argv[1:])
         with suppress(OSError):
             sys.stderr.flush()
-        os._exit(status)  # outputs are closed; waiting for threads and unloading gain nothing
+        os._exit(status)  # The outputs are closed, so there is no need to wait for threads.
 
     def run(self, argv: Sequence[str]) -> int:
         """Run with these arguments, and return the exit status."""
@@ -72,7 +72,8 @@ class Program:
         log.addHandler(handler)
         try:
             with warnings.catch_warnings(), protecting_inputs() as ledger:
-                warnings.simplefilter("default", DataWarning)  # once, not for each batch
+                # A warning is shown once, and not for each batch.
+                warnings.simplefilter("default", DataWarning)
                 warnings.showwarning = lambda message, *_: log.warning("%s", message, stacklevel=4)
                 return self._run(argv, ledger)
         except (InputError, OutOfMemory) as error:
@@ -100,6 +101,9 @@ class Program:
             return 0
         if options.print_args:
             print(shlex.join([self.name, *argv]), file=sys.stderr)
+        if late := kaldi_options.late_options(argv):
+            log.error("options come first: put %s before %s", late[0], quoted(positionals[0]))
+            return 1
         required = re.sub(r"\[.*\]", "", self.positionals).split()
         expected, repeats = len(required), "[" in self.positionals
         if len(positionals) < expected or (len(positionals) > expected and not repeats):

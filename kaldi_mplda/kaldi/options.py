@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.text import decode, read_file
 
+_OPTION = re.compile("--.")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _KIND_NAMES = {bool: "bool", int: "int", float: "float", str: "string"}
 
@@ -100,7 +102,7 @@ STANDARD_OPTIONS = (
 def parse(argv: Sequence[str], options: Sequence[Option]) -> tuple[dict[str, Any], list[str]]:
     """Return each option's value, under its name with underscores, and the positionals."""
     known = {option.name: option for option in (*options, *STANDARD_OPTIONS)}
-    count = next((i for i, word in enumerate(argv) if not re.match("--.", word)), len(argv))
+    count = next((i for i, word in enumerate(argv) if not _OPTION.match(word)), len(argv))
     given = [_setting(word, known) for word in argv[:count]]
     values = {name: option.initial for name, option in known.items()}
     for name, path in given:
@@ -111,6 +113,12 @@ def parse(argv: Sequence[str], options: Sequence[Option]) -> tuple[dict[str, Any
     if "--" in positionals:
         positionals.remove("--")
     return {name.replace("-", "_"): value for name, value in values.items()}, positionals
+
+
+def late_options(argv: Sequence[str]) -> list[str]:
+    """The options that follow a positional. After a bare `--`, any word is a positional."""
+    rest = takewhile("--".__ne__, dropwhile(_OPTION.match, argv))
+    return list(filter(_OPTION.match, rest))
 
 
 def _setting(word: str, known: dict[str, Option]) -> tuple[str, Any]:

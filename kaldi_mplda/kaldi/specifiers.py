@@ -1,6 +1,7 @@
 """The `ark:` and `scp:` names of tables."""
 
 from dataclasses import dataclass
+from shlex import quote
 
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.streams import display_name, is_table
@@ -8,6 +9,11 @@ from kaldi_mplda.kaldi.streams import display_name, is_table
 # Tables are read whole and looked up by hash, so only `p` changes what we do.
 _READ_FLAGS = {"t", "b", "p", "np", "s", "ns", "cs", "ncs", "o", "no", "bg"}
 _WRITE_FLAGS = {"t", "b", "f", "nf", "p"}
+# A file with one of these endings holds the audio or the vector of one utterance, with no key.
+_ONE_UTTERANCE = (
+    *(".wav", ".flac", ".sph", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".aiff", ".au", ".gsm"),
+    *(".npy", ".vec"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,14 +64,27 @@ def _split(text: str, allowed: set[str]) -> tuple[list[str], list[str], str]:
     words = [word.strip() for word in prefix.split(",")]
     kinds = [word for word in words if word in ("ark", "scp")]
     if not colon or not kinds:
-        guess = "scp" if text.endswith(".scp") else "ark"
         raise InputError(
             f"{text} is not a table: it lacks 'ark:' or 'scp:'. "
-            f"Write '{guess}:{text}', or check the order of the arguments"
+            f"{_advice(text, allowed is _READ_FLAGS)}, or check the order of the arguments"
         )
     if unknown := [word for word in words if word not in allowed and word not in kinds]:
         raise InputError(f"{text}: unknown flag {unknown[0]!r} before the colon")
     return kinds, words, stream.strip()
+
+
+def _advice(name: str, is_read: bool) -> str:
+    """What to write in place of a bare file name."""
+    if not is_read:
+        return f"Write 'ark,t:{name}' for text or 'ark:{name}' for binary"
+    if name.lower().endswith(_ONE_UTTERANCE):
+        pipe = f"scp:echo utt1 {quote(name)} |"
+        return f'Write "{pipe}" for this one file, or list files as "key path" in an scp'
+    if name.endswith(".scp"):
+        return f"Write 'scp:{name}'"
+    if name.endswith(".ark"):
+        return f"Write 'ark:{name}'"
+    return f"Write 'ark:{name}' for keys with their values, or 'scp:{name}' for keys with files"
 
 
 def _last(flags: list[str], on: str, off: str) -> bool:
