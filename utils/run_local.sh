@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Run Kaldi-style jobs on this machine, as many at a time as there are cores for.
 #   run_local.sh [--max-jobs-run N] [--num-threads N] [JOB=1:N] <log> <command ...>
-# Other options for clusters, such as --mem, are ignored.
+# Long options for clusters, such as --mem, are ignored, and so are -l, -p and -q.
 . "$(dirname -- "${BASH_SOURCE[0]}")/internal/job_line.sh"
 
 cores=$(OMP_NUM_THREADS='' nproc)

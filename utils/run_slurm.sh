@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Run Kaldi-style jobs as one Slurm array, and wait for it.
 #   run_slurm.sh [--max-jobs-run N] [--num-threads N] [--mem 4G] [JOB=1:N] <log> <command ...>
-# Any other option, such as --partition=cpu, -p cpu or --exclusive, goes to sbatch.
+# Any other long option, such as --partition=cpu or --exclusive, goes to sbatch, and so does -p cpu.
 . "$(dirname -- "${BASH_SOURCE[0]}")/internal/job_line.sh"
 
 command -v sbatch >/dev/null || die "sbatch is not on PATH; run_local.sh runs jobs without Slurm"
@@ -14,9 +14,10 @@ for option in "${options[@]}"; do
     # sbatch takes one kind of memory request, so the last one holds.
     --mem=* | --mem-per-cpu=* | --mem-per-gpu=*) memory=$option ;;
     --gpu=*) [[ $value == 0 ]] || requests+=("--gpus=$value") ;;
-    --job-name=* | -J=*) job_name=$value ;;
-    -V | -cwd) ;; # qsub's words for what happens anyway
-    -l=*) # qsub's resources
+    --job-name=*) job_name=$value ;;
+    -V | -cwd) ;; # Slurm does anyway what these ask of qsub.
+    -q=*) die "-q is a queue to qsub and a quality of service to sbatch; give --partition or --qos" ;;
+    -l=*) # These are qsub's resources.
       IFS=, read -ra resources <<<"$value"
       for resource in "${resources[@]}"; do
         case $resource in
@@ -27,6 +28,10 @@ for option in "${options[@]}"; do
           *) die "Slurm has no '-l $resource'; give sbatch's own option for it" ;;
         esac
       done
+      ;;
+    -p=*)
+      [[ ! $value =~ ^-?[0-9]+$ ]] || die "-p $value is a priority to qsub; give --nice or --partition"
+      requests+=(-p "$value")
       ;;
     -?=*) requests+=("${option:0:2}" "$value") ;;
     *) requests+=("$option") ;;

@@ -91,6 +91,25 @@ def test_a_resource_that_slurm_lacks_is_refused(fails, sbatch):
     assert "no '-l hostname=b*'" in fails('"$utils/run_slurm.sh" -l hostname=b* log true', status=1)
 
 
+@pytest.mark.parametrize("runner", ["run_local.sh", "run_slurm.sh"])
+@pytest.mark.parametrize(
+    "line",
+    [f"{option} mine JOB=1:2 a.JOB.log true" for option in ("-v", "-H", "-k", "-s", "-W")]
+    + [f"{option} a.log mine argument" for option in ("-v", "-notify", "--unheard-of")],
+)
+def test_no_other_word_is_taken_for_the_log(fails, sbatch, tmp_path, runner, line):
+    (tmp_path / "mine").write_text("keep")
+    assert line.split()[0] in fails(f'"$utils/{runner}" {line}', status=1)
+    assert (tmp_path / "mine").read_text() == "keep"
+
+
+@pytest.mark.parametrize("option", ["-q all.q", "-p -10"])
+def test_an_option_of_qsub_never_reaches_sbatch_as_another(sh, fails, sbatch, option):
+    assert "--partition" in fails(f'"$utils/run_slurm.sh" {option} a.log true', status=1)
+    assert not sbatch.exists()
+    sh(f'"$utils/run_local.sh" {option} a.log true')
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [

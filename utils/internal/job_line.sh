@@ -7,18 +7,20 @@
 . "$(dirname -- "${BASH_SOURCE[0]}")/lib.sh"
 
 range='^([A-Za-z_][A-Za-z0-9_]*)=([0-9]+)(:([0-9]+))?$'
-# The options of qsub and sbatch that take no value. To guess wrong would take the log for the value,
-# and the program for the log.
-flags='-V|-cwd|-[HkOQsvW]|--(contiguous|exclusive|get-user-env|hold|ignore-pbs|nice|no-kill|no-requeue'
+# As in run.pl, an option takes a value. These options of qsub and sbatch are the exceptions.
+flags='-V|-cwd|--(contiguous|exclusive|get-user-env|hold|ignore-pbs|nice|no-kill|no-requeue'
 flags+='|overcommit|oversubscribe|parsable|propagate|quiet|reboot|requeue|spread-job|use-min-nodes'
 flags+='|verbose|wait)'
+# The schedulers disagree on most short options, even on whether they take a value. A wrong guess
+# would take another word for the log, and replace a file of that name. So only these are known.
+short_options='-c|-l|-p|-q|-sync|-tc'
 
 require_positive() { [[ $2 =~ ^[1-9][0-9]{0,8}$ ]] || die "$1 takes a whole number of 1 or more, not '$2'"; }
 
 # take_option NAME VALUE
 take_option() {
   case ${1//_/-} in
-    --max-jobs-run | -tc) # as in run.pl, the lowest limit holds
+    --max-jobs-run | -tc) # As in run.pl, the lowest limit holds.
       require_positive "$1" "$2"
       ((${max_jobs_run:-$2} < $2)) || max_jobs_run=$2
       ;;
@@ -26,8 +28,8 @@ take_option() {
       require_positive "$1" "$2"
       num_threads=$2
       ;;
-    -sync) ;; # we always wait
-    -[!-]?*) die "unknown option $1; after an option of one letter, leave a space before the value" ;;
+    -sync) ;; # The runners always wait.
+    --pick) [[ $2 == all ]] || die "every job is run; --pick $2 needs Kaldi's run.pl" ;;
     *) options+=("$1=$2") ;;
   esac
 }
@@ -36,17 +38,19 @@ options=() max_jobs_run='' num_threads='' first=1 last=1 name=''
 while (($# >= 2)); do
   if [[ $1 == --?*=* ]]; then
     take_option "${1%%=*}" "${1#*=}"
-  elif [[ $1 == -[A-Za-z][0-9]* ]]; then # -c4
+  elif [[ $1 == -[A-Za-z][0-9]* ]]; then # An example is -c4.
     take_option "${1:0:2}" "${1:2}"
-  elif [[ $1 == -pe ]]; then # -pe smp 2
+  elif [[ $1 == -pe ]]; then # An example is -pe smp 2.
     take_option "$1" "${3-}"
     shift 2
-  elif [[ $1 =~ ^($flags)$ && ! $2 =~ ^(user|mcs|topo|off|-?[0-9]+)$ ]]; then # but: --nice 10
+  elif [[ $1 =~ ^($flags)$ && ! $2 =~ ^(user|mcs|topo|off|-?[0-9]+)$ ]]; then # --nice 10 has a value.
     options+=("$1")
-  elif [[ $1 == -?* ]]; then
-    [[ $2 != --* && $2 != JOB=* ]] || die "$1 needs a value"
+  elif [[ $1 =~ ^(--.+|$short_options)$ ]]; then
+    [[ $2 != --* && $2 != JOB=* && $2 != *.log ]] || die "$1 needs a value"
     take_option "$1" "$2"
     shift
+  elif [[ $1 == -* ]]; then
+    die "unknown option $1; use a long name, such as --partition, or leave a space before a value"
   elif [[ -z $name && $1 =~ $range ]]; then
     name=${BASH_REMATCH[1]}
     first=$((10#${BASH_REMATCH[2]}))
