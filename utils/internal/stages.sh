@@ -12,7 +12,10 @@
 
 . "$(dirname -- "${BASH_SOURCE[0]}")/lib.sh"
 
-list_stages() { sed -n "s/^if .*begin_stage \([0-9]*\) '\(.*\)'; then$/  \1  \2/p" "$0"; }
+list_stages() {
+  sed -n "s/^if .*begin_stage \([0-9]*\) '\(.*\)'; then$/  \1  \2/p" \
+    "$0" "$utils/internal/shared_stages.sh" | sort -n
+}
 
 stage=0 stop_stage=$(list_stages | awk 'END { print $1 }')
 last_stage=$stop_stage
