@@ -16,8 +16,8 @@ from kaldi_mplda.errors import InputError, examples, naming, quoted
 from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress
 
-_CACHE_BYTES = 128 << 20  # in each process
-_BLOCK = 256  # samples of noise that are called sound or silence together
+_CACHE_BYTES = 128 << 20  # Each process keeps this much noise.
+_BLOCK = 256  # This many samples of noise are judged together as sound or silence.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from kaldi_mplda.arrays import Bools
 from kaldi_mplda.errors import InputError
 
-_SLACK = 2  # frames by which resampling or rounding may change the count
+_SLACK = 2  # Resampling or rounding may change the number of frames by this much.
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class VadDecisions:
         speech = as_decisions(self.speech)
         if not min(self.frame_shift, self.frame_length) * rate >= 1000:
             raise InputError("the VAD's frame shift and length are in milliseconds, such as 10")
-        layouts = []  # (number of frames, start of the first one's middle part, shift) in samples
+        # A layout is a number of frames, the sample at which the first frame's middle part starts,
+        # and the shift in samples.
+        layouts = []
         exact = self.frame_shift * rate / 1000, self.frame_length * rate / 1000
         # Kaldi rounds both down to whole samples, but may have worked at another rate.
         for shift, window in ((int(exact[0]), int(exact[1])), exact):

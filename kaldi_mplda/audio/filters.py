@@ -20,7 +20,7 @@ import numpy as np
 from kaldi_mplda.arrays import Floats
 
 _BLOCK, _BLOCKS = 20, 8
-GROUP = _BLOCK * _BLOCKS  # samples
+GROUP = _BLOCK * _BLOCKS  # A filter takes a whole number of groups of this many samples.
 
 # b0, b1, b2, a1, a2 of one second-order section, with a0 = 1
 Section = tuple[float, float, float, float, float]
@@ -38,7 +38,7 @@ class Filter:
                 y = b0 * x + z[0]
                 z[:] = b1 * x - a1 * y + z[1], b2 * x - a2 * y
                 x[:] = y
-        used = units.any(axis=1)  # a first-order section leaves its second state at zero
+        used = units.any(axis=1)  # A first-order section leaves its second state at zero.
         (t, b), (o, a) = (
             np.hsplit(x, [_BLOCK]) for x in np.vsplit(units.T[used][:, used], [_BLOCK])
         )

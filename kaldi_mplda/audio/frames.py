@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from kaldi_mplda.arrays import Floats
 
 FRAMES_PER_SECOND = 100
-FEWEST_PAUSES = 20  # frames in which noise can be read
-BRIEF = np.full(3, 1 / 3)  # smoothing that keeps the gaps between syllables
+FEWEST_PAUSES = 20  # The noise level needs at least this many frames.
+BRIEF = np.full(3, 1 / 3)  # This smoothing keeps the gaps between syllables.
 
 
 def percentiles(values: Floats, *percents: int) -> list[float]:
-    ranked = np.sort(values)  # np.percentile takes ten times as long on a short utterance
+    ranked = np.sort(values)  # np.percentile takes ten times as long on a short utterance.
     return [float(ranked[(len(ranked) - 1) * percent // 100]) for percent in percents]
 
 

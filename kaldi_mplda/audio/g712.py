@@ -12,8 +12,9 @@ from kaldi_mplda.audio.samples import PIECE, as_samples, check_rate
 from kaldi_mplda.parallel import serial_blas
 
 RATE = 8000
-FRAME = 80  # samples: 10 ms
-STEP = 4 * FRAME  # what the speech detector takes at once, and two of the filters' groups
+FRAME = 80  # A frame has this many samples, which last 10 ms.
+# The speech detector takes this many samples at once, which are two of the filters' groups.
+STEP = 4 * FRAME
 
 # scipy.signal.ellip(2, 0.493143, 14.93856, [300, 3400], "bandpass", fs=8000), less 0.006857 dB:
 # an elliptic filter fitted to the response of FaNT's.
@@ -43,7 +44,8 @@ class TelephoneBand:
 
     def __call__(self, samples: Floats, last: bool = False) -> Floats:
         """Return the output that is ready: whole steps, unless `last`."""
-        if self._offset is None:  # or the step from nothing to the offset would be a click
+        # The first offset is subtracted, because the step up to it from nothing would be a click.
+        if self._offset is None:
             self._offset = float(samples[:1000].sum()) / min(len(samples), 1000)
         if self._offset:
             samples = samples - self._offset

@@ -16,13 +16,13 @@ from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.audio.g712 import FRAME, STEP
 
 STEP_FRAMES = STEP // FRAME
-BINS = slice(2, 146)  # of 25 Hz
+BINS = slice(2, 146)  # Each bin of the spectrum is 25 Hz wide.
 DILATIONS = (1, 2, 4, 8, 16, 1)
 
 Weights = dict[str, Floats]
 
 _WINDOW = np.sin(np.pi * (np.arange(STEP) + 0.5) / STEP).astype(np.float32)
-_PASSAGE = 400  # steps that are judged together
+_PASSAGE = 400  # This many steps are judged together.
 
 
 @cache
@@ -40,7 +40,7 @@ def spectral_shapes(band: Floats, powers: Floats) -> Floats:
     sizes = np.abs(np.fft.rfft(windows, norm="ortho")[:, BINS]).astype(np.float32, copy=False)
     by_step = powers[: steps * STEP_FRAMES].reshape(steps, STEP_FRAMES)
     sizes /= np.sqrt(0.02 * by_step.sum(axis=1, keepdims=True) + 1e-13)
-    sizes += 0.1  # some 30 dB below the average bin: what lies lower is left unheard
+    sizes += 0.1  # This floor hides whatever lies some 30 dB below the average bin.
     return np.log(sizes, out=sizes)
 
 
@@ -65,7 +65,7 @@ def log_odds(
     hidden = xp.maximum(embedded + levels.dot(weights["levels"]) + context, 0).dot(weights["mix"])
     neighbours, zeros = _neighbours(len(hidden)), xp.zeros(hidden.shape, np.float32)
     for layer, bias in enumerate(weights["biases"]):
-        if layer == 3:  # what the rest of the passage holds
+        if layer == 3:  # This layer also hears a summary of the whole passage.
             summary = xp.concatenate([halves.dot(hidden).ravel(), hidden.max(axis=0)])
             bias = bias + summary.dot(weights["summary"])
         taps = hidden.take(neighbours[layer], axis=0).reshape(len(hidden), -1)

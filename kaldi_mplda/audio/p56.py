@@ -22,7 +22,8 @@ from kaldi_mplda.parallel import serial_blas
 SILENT = -100.0
 
 _MARGIN = 15.9
-_EXPONENTS = np.arange(-15, 5)  # the standard's 15, and more for floats above full scale
+# The standard has 15 thresholds, and the others serve floats above full scale.
+_EXPONENTS = np.arange(-15, 5)
 _THRESHOLD_LEVELS = (20 * np.log10(2.0**_EXPONENTS)).tolist()
 
 
@@ -110,7 +111,7 @@ def _crossing(before: float, after: float) -> float:
     low, position, high, passes = 0.0, 0.5, 1.0, 0
     while abs(excess := before + position * (after - before)) > tolerance:
         passes += 1
-        if passes >= 20:  # the search can stall, and this ends it
+        if passes >= 20:  # The search can stall, and a growing tolerance ends it.
             tolerance *= 1.1
         if excess > tolerance:
             low = position = (position + high) / 2

@@ -47,7 +47,7 @@ def resample(samples: Floats, rate: int, new_rate: int) -> Floats:
     if rate == new_rate:
         return samples
     convert = Resampler(rate, new_rate)
-    with serial_blas():  # threads would change the last bit
+    with serial_blas():  # With several threads, the last bit of the result would vary.
         pieces = [convert(samples[piece]) for piece in blocks(len(samples), PIECE)]
         return np.concatenate([*pieces, convert(samples[:0], last=True)])
 

@@ -17,7 +17,7 @@ Samples = NDArray[Any]
 
 FULL_SCALE = 32768
 MIN_RATE, MAX_RATE = 1000, 768_000
-MAX_PEAK = 16.0  # float files may overshoot 1; much more means another scale
+MAX_PEAK = 16.0  # Float files may overshoot 1, but a higher peak than this means another scale.
 # Long signals are worked on in pieces of this many samples, which stay in the processor's cache.
 PIECE = 64_000
 

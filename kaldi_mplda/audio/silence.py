@@ -20,11 +20,12 @@ def find_silence(powers: Floats) -> Bools:
     if not (silent := powers < apart.max(initial=0)).any():
         return nothing
     low, median = percentiles(powers[silent], 10, 50)
-    if low > 1e-10 and median > 1.45 * low:  # a quiet room is neither as faint nor as even
+    # A quiet room is neither as faint nor as even as digital silence.
+    if low > 1e-10 and median > 1.45 * low:
         return nothing
     # GSM rings on for up to 0.3 s into a long silence, below all the rest.
     near_long = sliding(np.maximum, sliding(np.minimum, silent, 10), 40)
-    silent = sliding(np.maximum, silent, 2)  # with its edges
+    silent = sliding(np.maximum, silent, 2)  # The frames at the edges of a silence belong to it.
     if len(rest := powers[~silent & ~near_long]) >= FEWEST_PAUSES:
         silent |= near_long & (powers < percentiles(rest, 2)[0] / 2)
     return silent if np.count_nonzero(~silent) >= FEWEST_PAUSES else nothing
@@ -36,7 +37,7 @@ def is_mute(powers: Floats, silent: Bools, own_pauses: Bools) -> bool:
     found with the silence cut out."""
     levels = smoothed_levels(powers[~silent], BRIEF)
     p1, p5, quiet, p20, median, loud = percentiles(levels, 1, 5, 10, 20, 50, 95)
-    if loud - quiet < 4:  # a steady sound and silence: neither is the other's background
+    if loud - quiet < 4:  # Of a steady sound and silence, neither is the other's background.
         return False
     # Count the stretches within the sound that go all the way down to the silence.
     deep = silent & (powers < max(2 * percentiles(powers[silent], 50)[0], 1e-8))
@@ -44,7 +45,7 @@ def is_mute(powers: Floats, silent: Bools, own_pauses: Bools) -> bool:
     if not gaps:
         return True
     if own_pauses.any() and 10 * np.log10(powers[own_pauses].mean()) > quiet + 25:
-        return False  # it is what lies between beeps or knocks
+        return False  # The silence is what lies between beeps or knocks.
     # A background is a floor under everything. It is level, or shows in pauses that hold a good
     # part of the quietest frames.
     held = (own_pauses & ~sliding(np.maximum, silent, 10))[~silent]

@@ -9,7 +9,8 @@ from kaldi_mplda.audio.snr import SnrMeter, SnrReading, Unmeasurable
 from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.parallel import serial_blas
 
-MAX_OVERSHOOT = 0.5  # seconds past the recording's end that are forgiven, as in extract-segments
+# As in extract-segments, a segment may end this many seconds after its recording.
+MAX_OVERSHOOT = 0.5
 
 
 @dataclass(frozen=True)

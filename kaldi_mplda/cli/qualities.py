@@ -14,7 +14,8 @@ from kaldi_mplda.utterances import Utterances
 
 SIDES = ("enroll", "test")
 EVERY_QUALITY = dict.fromkeys(SIDES, ("snr", "durations"))
-_COLUMNS = {"snr": "snr", "duration": "durations"}  # for each field of `Quality`
+# This gives the column of `Utterances` for each field of `Quality`.
+_COLUMNS = {"snr": "snr", "duration": "durations"}
 
 
 def needed_columns(

@@ -80,7 +80,7 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
         if not done:
             raise NothingDone(f"{speech_in}: there is no audio to add noise to")
         if report:
-            report.flush()  # a full disk must show before the audio is put in place
+            report.flush()  # A full disk must show before the audio is put in place.
     log.info("Added noise to %d utterances, left out %d", done, failed)
 
 

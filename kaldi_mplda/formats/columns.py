@@ -38,13 +38,13 @@ class Lines:
             ends, gaps = ends[is_space], gaps[is_space]
         starts = np.append(0, ends[:-1] + 1)
         # This is the number of words up to the end of each line.
-        so_far: Ints = np.flatnonzero((gaps == _LINE_FEED) | (gaps == _RETURN)) + 1
+        word_counts: Ints = np.flatnonzero((gaps == _LINE_FEED) | (gaps == _RETURN)) + 1
         if not (is_word := starts < ends).all():
             starts, ends = starts[is_word], ends[is_word]
-            so_far = np.cumsum(is_word, dtype=np.intp)[so_far - 1]
-            so_far = so_far[np.diff(so_far, prepend=0) > 0]
-        self.starts, self.ends, self.widths = starts, ends, np.diff(so_far, prepend=0)
-        self.firsts = so_far - self.widths
+            word_counts = np.cumsum(is_word, dtype=np.intp)[word_counts - 1]
+            word_counts = word_counts[np.diff(word_counts, prepend=0) > 0]
+        self.starts, self.ends, self.widths = starts, ends, np.diff(word_counts, prepend=0)
+        self.firsts = word_counts - self.widths
 
     def __len__(self) -> int:
         return len(self.widths)

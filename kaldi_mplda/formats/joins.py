@@ -16,7 +16,7 @@ from kaldi_mplda.utterances import Utterances, zero_rows
 
 Table = VectorTable | StoredTable
 
-_MOST_BYTES = 1 << 29  # a larger table stays on disk if it can
+_MOST_BYTES = 1 << 29  # A larger table stays on disk if it can.
 _ENTRIES = {
     "snr": "SNR",
     "durations": "duration",
@@ -141,7 +141,7 @@ def join_tables(
     files = {"vectors": vectors.name} | {name: table_name(table) for name, table in tables.items()}
     files |= {"speakers": speakers.name} if speakers else {}
     columns = {name: read_column(name, table, keys, speakers) for name, table in tables.items()}
-    stored: Any = values  # where it is on disk, it is indexed as an array is
+    stored: Any = values  # A table on disk is indexed as an array is.
     return Utterances(stored, keys=np.array(keys, object), files=files).with_columns(**columns)
 
 
@@ -163,7 +163,8 @@ def read_column(
         column = [found.get(key) for key in keys]
         missing = np.flatnonzero([key not in found for key in keys])
     required = len(missing) == len(keys) or name in ("counts", "posteriors")
-    if len(missing) and (required or name == "durations"):  # the SNR has a check of its own
+    # A missing SNR is left to a check of its own.
+    if len(missing) and (required or name == "durations"):
         shown = missing_keys([keys[row] for row in missing[:4]], present)
         problem = f"no {_ENTRIES[name]} for {len(missing)} of {len(keys)} keys: {shown}"
         if required:

@@ -22,7 +22,8 @@ from kaldi_mplda.errors import InputError
 from kaldi_mplda.kaldi.text import number
 
 _FEW_WORDS = 1 << 13
-_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # masks
+# Mask n keeps the first n bytes of a 64-bit integer.
+_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
 
 @dataclass(frozen=True)
@@ -140,13 +141,13 @@ class Words:
 
 def interleaved(*columns: Words) -> memoryview:
     """The bytes of the first word of every column, then of the second, and so on."""
-    order = _by_turns(len(columns), len(columns[0]))
+    order = _interleaving_order(len(columns), len(columns[0]))
     edges, data = Words.concatenate(columns).take(order)._buffers()
     return data[: edges[-1]]
 
 
 @lru_cache(maxsize=1)
-def _by_turns(n_columns: int, n_rows: int) -> Ints:
+def _interleaving_order(n_columns: int, n_rows: int) -> Ints:
     return np.arange(n_columns * n_rows).reshape(n_columns, n_rows).T.ravel()
 
 

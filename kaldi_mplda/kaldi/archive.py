@@ -94,7 +94,8 @@ def _script_entries(
 ) -> Iterator[tuple[str, Value]]:
     with naming(source.name):
         script = parse_script(data)
-    contents = lru_cache(maxsize=256)(read_bytes)  # each mapping holds a file descriptor
+    # The cache is bounded because each mapped file holds a descriptor.
+    contents = lru_cache(maxsize=256)(read_bytes)
     for key, target in script.items():
         try:
             name, span = _split_range(target)

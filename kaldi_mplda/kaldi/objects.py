@@ -150,7 +150,8 @@ def _numbers(text: bytes) -> Floats:
             return values
     except ValueError:
         pass
-    return np.array([number(word) for word in words])  # raises, and names the word
+    # This raises an error that names the faulty word.
+    return np.array([number(word) for word in words])
 
 
 class Writer:
@@ -193,6 +194,7 @@ def array_pieces(values: Floats, precision: bytes, binary: bool) -> list[bytes |
         sizes = b"".join(struct.pack("<bi", 4, size) for size in values.shape)
         tag = precision + (b"V " if values.ndim == 1 else b"M ")
         return [tag + sizes, values.reshape(-1).view(np.uint8).data]
-    spell = repr if precision == b"D" else "{:.9g}".format  # either loses no digit
+    # Neither way of spelling a number loses a digit.
+    spell = repr if precision == b"D" else "{:.9g}".format
     rows = [" ".join(map(spell, row.tolist())).encode() for row in np.atleast_2d(values)]
     return [b" [ " if values.ndim == 1 else b" [\n  ", b" \n  ".join(rows), b" ]\n"]

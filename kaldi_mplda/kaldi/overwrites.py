@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 
 from kaldi_mplda.errors import InputError
 
-File = str | int  # a path, or the descriptor of standard input or output
-Identity = tuple[int, int]  # device and inode
+File = str | int  # A file is a path, or the descriptor of standard input or output.
+Identity = tuple[int, int]  # A file is identified by its device and its inode.
 
 
 class Ledger:
@@ -43,7 +43,7 @@ class Ledger:
         return identity
 
     def examine_inputs(self) -> None:
-        with suppress(IndexError):  # several threads may be emptying the queue
+        with suppress(IndexError):  # Several threads may be emptying the queue.
             while self.any_output_exists:
                 file = self.unexamined.popleft()
                 if identity := _identity(file):
@@ -89,7 +89,8 @@ def writing(files: Iterable[File]) -> Iterator[None]:
     identities = [ledger.add_output(file) for file in files] if ledger else []
     yield
     if ledger:
-        for identity in filter(None, identities):  # once replaced, its inode may go to a new file
+        # Once a file is replaced, its inode may go to a new file.
+        for identity in filter(None, identities):
             del ledger.outputs[identity]
 
 

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 Filename = str | os.PathLike[str]
 
-_REPEAT_TOLERANCE = 1e-3  # the scores of a repeated trial may differ by rounding
+_REPEAT_TOLERANCE = 1e-3  # The scores of a repeated trial may differ by rounding.
 
 
 class TrialList:
@@ -151,7 +151,7 @@ class TrialList:
         window = slice(position, position + len(identities))
         if np.array_equal(identities, _identities(self.pairs[window])):
             return np.arange(len(identities)), self._slots[window]
-        order = np.argsort(identities)  # searching in order is several times quicker
+        order = np.argsort(identities)  # Searching in order is several times quicker.
         slots = np.searchsorted(self._distinct[:-1], identities[order])
         listed = self._distinct[slots] == identities[order]
         return order[listed], slots[listed]

@@ -14,7 +14,7 @@ from kaldi_mplda.kaldi.uniform import BinaryForm
 from kaldi_mplda.parallel import parallel_map
 
 _BLOCK_BYTES = 1 << 20
-_WIDEST_GAP = 1 << 13  # reading across so many bytes costs about as much as another system call
+_WIDEST_GAP = 1 << 13  # Reading across this many bytes costs about as much as another system call.
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,8 @@ _OPEN_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 _SHELL_WORD = re.compile(r"""(?=(?:'([^']+)'|"([^"]+)"))|([^\s'"|&;<>()=:]+)""")
 _REDIRECTION = re.compile(r"""(?<![2>])>\s*(?:'([^']+)'|"([^"]+)"|([^\s|&;<>()]+))""")
 _READ_ERRORS = (OSError, ValueError, EOFError, zlib.error)
-_CUT_SHORT = 141  # by SIGPIPE, as an early stage is by `head`; that is no failure
+# This is the status of a stage that a later one, such as `head`, cut short. It is no failure.
+_CUT_SHORT = 141
 
 
 def display_name(name: str) -> str:
@@ -76,7 +77,8 @@ def open_input(rxfilename: str) -> Iterator[IO[bytes]]:
     elif name.endswith("|"):
         with _pipe(name[:-1], "stdout") as output:
             yield output
-            while output.read(1 << 20):  # let it finish, so that its status means something
+            # The command is left to finish, so that its exit status means something.
+            while output.read(1 << 20):
                 pass
     else:
         path, offset = split_offset(name)
@@ -188,7 +190,8 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     try:
         with open(temporary, "xb") as stream:
             if os.path.exists(path):
-                open(path, "ab").close()  # a write-protected file stays protected
+                # This fails on a write-protected file, which thus stays protected.
+                open(path, "ab").close()
                 os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
             yield stream
         os.replace(temporary, path)
@@ -236,7 +239,7 @@ def _pipe_to(command: str) -> Iterator[IO[bytes]]:
         stream = io.BufferedWriter(lazy)
         yield stream
         stream.flush()
-        lazy.write(b"")  # an empty output starts the command too
+        lazy.write(b"")  # The command is started even if the output is empty.
 
 
 @contextmanager
@@ -254,7 +257,8 @@ def _pipe(command: str, end: str) -> Iterator[IO[bytes]]:
         try:
             yield pipe
         except BaseException:
-            stack.close()  # first, or it would take the end of its input for a success
+            # The command is stopped first, or it would take the end of its input for a success.
+            stack.close()
             raise
         finally:
             pipe.close()

@@ -53,7 +53,7 @@ def decode_key(data: bytes) -> str:
 def number(word: bytes) -> float:
     """Read one finite number, in any spelling that C accepts for a decimal."""
     try:
-        value = float(word.replace(b"_", b"?"))  # Python alone reads 1_0 as 10
+        value = float(word.replace(b"_", b"?"))  # Python would read 1_0 as 10, and C would not.
     except ValueError:
         comma = re.fullmatch(rb"[-+]?\d*,\d+([eE][-+]?\d+)?", word)
         cause = "has a decimal comma; write a point" if comma else "is not a number"

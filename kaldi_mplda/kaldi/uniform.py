@@ -45,7 +45,8 @@ class BinaryForm:
     def scan(self, data: memoryview) -> tuple[list[bytes], Ints]:
         """The keys of the whole entries that `data` starts with, and where their objects begin."""
         entry = _KEY + re.escape(self.header) + b".{%d}" % (self.size - len(self.header))
-        keys = re.findall(entry + b"|.+", data, re.DOTALL)  # what is left over has an empty key
+        # Whatever is left after the regular entries gives an empty key.
+        keys = re.findall(entry + b"|.+", data, re.DOTALL)
         keys = keys[:-1] if keys and not keys[-1] else keys
         lengths = np.fromiter(map(len, keys), np.intp, len(keys))
         return keys, np.cumsum(lengths + 1 + self.size) - self.size

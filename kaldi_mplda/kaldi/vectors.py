@@ -35,7 +35,7 @@ from kaldi_mplda.kaldi.streams import (
 from kaldi_mplda.kaldi.text import read_file, without_mark
 from kaldi_mplda.kaldi.uniform import BinaryForm, decode_keys, decode_text, split_script
 
-_FEWEST_TEXT_BYTES = 1 << 19  # below this, importing Arrow costs more than it saves
+_FEWEST_TEXT_BYTES = 1 << 19  # For less text than this, importing Arrow costs more than it saves.
 _BINARY_BYTES = 1 << 20
 _TEXT_BYTES = 1 << 23
 
@@ -243,7 +243,8 @@ def _read_script(source: Rspecifier, most_bytes: float) -> _Table:
         if sound.all():
             return keys, stored if on_disk else values
         del values
-        if not list(one_by_one(np.flatnonzero(~sound))):  # the 'p' flag skipped them all
+        # If none of the faulty entries gives a vector, the 'p' flag skipped them all.
+        if not list(one_by_one(np.flatnonzero(~sound))):
             stored = stored.subset(sound)
             return list(compress(keys, sound)), stored if on_disk else stored[:]
     elif (text := _gather_text(paths, files, offsets)) is not None:

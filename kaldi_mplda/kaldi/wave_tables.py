@@ -61,7 +61,7 @@ def map_recordings(
 
     listed = entries if isinstance(entries, list) else None
     results = forked_imap(apply, listed) if listed else (apply(entry) for entry in entries)
-    with closing(results):  # which ends the workers, whatever stops the caller
+    with closing(results):  # Closing the results ends the workers, whatever stops the caller.
         yield progress(results, "recordings", len(listed) if listed else None)
 
 

@@ -56,7 +56,7 @@ def open_table(wspecifier: str) -> Iterator[TableWriter]:
 
         yield TableWriter(write, target.binary)
         if script:
-            script.flush()  # a full disk must show before the archive is put in place
+            script.flush()  # A full disk must show before the archive is put in place.
 
 
 @contextmanager

@@ -179,8 +179,8 @@ def _warn_if_far(side: str, measures: Floats, ranges: Floats) -> None:
     shares, (quietest, _, noisiest) = measures[~np.isnan(measures[:, 0]), 0], ranges[0]
     if len(shares) and noisiest > quietest:
         # This undoes `noise_share`.
-        three = np.array([noisiest, np.median(shares), quietest]).clip(1e-9, 1 - 1e-9)
-        low, snr, high = 20 * np.log10(1 / three - 1)
+        bounded = np.array([noisiest, np.median(shares), quietest]).clip(1e-9, 1 - 1e-9)
+        low, snr, high = 20 * np.log10(1 / bounded - 1)
         if not low - room * _FAR_DB <= snr <= high + room * _FAR_DB:
             warn(
                 f"the {side} SNRs lie far from the calibration's: their median is {snr:.3g} dB, "

@@ -138,7 +138,7 @@ def import_vectors(options: SimpleNamespace, source: str, work_dir: str, target:
             raise InputError(f"--genders {genders[0]} needs spk2gender in train and in enroll")
         log.info("train or enroll has no spk2gender, so one system serves both genders")
         genders = ["pooled"]
-    os.chdir(work_dir)  # the new scp files name their archives from here
+    os.chdir(work_dir)  # The new scp files name their archives from this folder.
     done = [_write(Path(target, gender), train, enroll, test, conditions) for gender in genders]
     if not any(done):
         raise InputError(f"{test.path}: no list has both target and non-target trials")

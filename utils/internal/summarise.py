@@ -8,7 +8,7 @@ from data_dir import write_lines
 
 from kaldi_mplda.cli.program import Program
 
-_COLUMNS = {  # key in the JSON: heading, format
+_COLUMNS = {  # Each key of the JSON has a heading and a format.
     "n_targets": ("targets", "d"),
     "n_nontargets": ("non-targets", "d"),
     "eer_percent": ("EER%", ".2f"),

@@ -17,7 +17,7 @@ has_durations() { [[ -s $1/train/utt2dur && -s $1/enroll/utt2dur && -s $1/test/u
 # train_systems DATA
 train_systems() {
   local train=$1/train model dir options
-  for model in ${systems/fast/soft}; do # fast is the soft model, scored another way
+  for model in ${systems/fast/soft}; do # The system called fast scores the soft model in another way.
     dir=$(back_ends_of "$1")/$model
     [[ ! -f $dir/model ]] || continue
     options=(--preset=paper --lda-dim="$lda_dim")

@@ -53,7 +53,7 @@ class KeyTrial:
     conditions: tuple[int, ...]
 
 
-@lru_cache(maxsize=1 << 17)  # the key names each test side many times
+@lru_cache(maxsize=1 << 17)  # The key names each test side many times.
 def parse_side(path: str, side: str, corpus: str | None = None) -> Side:
     """`corpus` is the one to assume if the path has no tag such as sp08-01."""
     parts = path.strip().lower().replace("\\", "/").split("/")

@@ -37,7 +37,7 @@ _CORPORA = ("sre06", "sre08", "sre10", "sre12")
 _UBM_CORPORA = ("sre06", "sre08")
 # Conditions 1 and 3 test on interviews, and the others on calls.
 _CONDITIONS = {"mic": (1, 3), "tel": (2, 4, 5)}
-_LISTS = {  # option: the names that the list may have
+_LISTS = {  # Each option is mapped to the names that its list may have.
     "key": ("NIST_SRE12_core_trial_key.v1.csv", "NIST_SRE12_core_trial_key.csv"),
     "file-map": ("NIST_SRE12_target_speaker_2_files_map.v2.1.txt",),
     "speaker-table": ("NIST_SRE12_target_speaker_speakertable.v2.csv",),
