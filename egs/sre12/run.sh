@@ -45,6 +45,7 @@ if begin_stage 0 'list the recordings and trials'; then
 fi
 
 # Stages 1 to 9 go from the listed recordings to error rates, in the same way for every corpus.
+# shellcheck source=utils/internal/shared_stages.sh
 . "$utils/internal/shared_stages.sh"
 
 # These tables vary the hard and the soft decision, so they are made if --systems has both.

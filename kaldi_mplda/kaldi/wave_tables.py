@@ -5,7 +5,8 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, TypeVar
+from io import BufferedReader
+from typing import IO, TypeVar, cast
 
 from kaldi_mplda.errors import InputError, naming, quoted, warn
 from kaldi_mplda.formats.wave import Recording, open_recording, take_recording
@@ -17,6 +18,11 @@ from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress
 
 Result = TypeVar("Result")
+
+# WAV, FLAC, Ogg, SPHERE and MP3 files start with these bytes, and no key does.
+_AUDIO_FILE = re.compile(
+    rb"RIFF....WAVE|fLaC[\0\x80]|OggS\0|NIST_1A\n|ID3[\2-\4]|\xff[\xe0-\xfb]", re.S
+)
 
 
 @dataclass(frozen=True)
@@ -70,8 +76,7 @@ def _script_entries(source: Rspecifier) -> Iterator[WaveEntry]:
     with naming(source.name):
         if re.match(rb"\S+ (RIFF....WAVE|AUDIO[\x01-\x08])", data[:MAX_KEY_BYTES], re.S):
             raise InputError("this is an archive; read it with 'ark:', not 'scp:'")
-        if data[:4] in (b"RIFF", b"fLaC") and b"\0" in data[:64]:
-            raise InputError("this is an audio file, not a list of keys and files")
+        _refuse_audio_file(data[:16])
         script = parse_script(data)
     for key, name in script.items():
         yield WaveEntry(key, name, f"{source.name}: key {quoted(key)} ({name})", source.permissive)
@@ -79,10 +84,20 @@ def _script_entries(source: Rspecifier) -> Iterator[WaveEntry]:
 
 def _archive_entries(source: Rspecifier) -> Iterator[WaveEntry]:
     with open_input(source.stream) as stream:
+        with naming(source.name):
+            _refuse_audio_file(cast(BufferedReader, stream).peek(16))
         steps = partial(_word, stream), partial(take_recording, stream)
         for key, file in archive_entries(source, *steps):
             with file:
                 yield WaveEntry(key, file, f"{source.name}: key {quoted(key)}", source.permissive)
+
+
+def _refuse_audio_file(start: bytes) -> None:
+    if _AUDIO_FILE.match(start):
+        raise InputError(
+            "this is an audio file, not a list of keys and files or an archive; "
+            'give it a key, as in "scp:echo utt1 FILE |"'
+        )
 
 
 def _word(stream: IO[bytes]) -> bytes:

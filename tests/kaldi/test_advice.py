@@ -38,3 +38,11 @@ def test_the_advice_for_one_audio_file_works(name, capsys):
     advice = re.search('Write (".*?")', capsys.readouterr().err)[1]
     assert compute_snr.PROGRAM.run([*shlex.split(advice), "ark,t:snr"]) == 0
     assert list(read_floats("ark:snr")) == ["utt1"]
+
+
+@pytest.mark.parametrize("prefix", ["ark:{}", "scp:{}", "ark:cat {} |"])
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.ogg"])
+def test_an_audio_file_given_as_a_table_is_called_audio(prefix, name, capsys):
+    soundfile.write(name, np.random.default_rng(0).normal(0, 0.1, 8000), 8000)
+    assert compute_snr.PROGRAM.run([prefix.format(name), "ark,t:snr"]) == 255
+    assert "this is an audio file" in capsys.readouterr().err

@@ -172,12 +172,6 @@ def test_inputs_in_a_folder_that_the_recipe_rewrites_are_refused(librispeech, sh
     assert (noise / "rain.flac").exists()
 
 
-def test_both_recipes_have_the_same_stages_1_to_9(utils):
-    ours = (utils.parent / "egs/librispeech/run.sh").read_text()
-    theirs = (utils.parent / "egs/sre12/run.sh").read_text()
-    assert ours[ours.index("if begin_stage 1 ") :] in theirs
-
-
 def test_the_demo_leaves_a_users_data_alone(sh, fails, utils, tmp_path):
     sh("mkdir -p data/train; echo 's u' > data/train/spk2utt")
     assert "not from the demo" in fails('"$utils/../egs/demo/run.sh" data', status=1)
