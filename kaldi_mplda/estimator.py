@@ -72,6 +72,7 @@ _PARAMETERS = {name: setting.help + "." for name, setting in (SCORING | TRAINING
     "cohort": "(n_cohort, D) raw vectors, or `Utterances`, for adaptive score normalisation.",
     "cohort_snr": "(n_cohort,) in dB.",
     "cohort_speakers": "(n_cohort,) labels. Each speaker's mean then stands in the cohort.",
+    "path": "The gallery's file.",
     "calibration": "From `calibrate` or `load_calibration`.",
     "target_energy": "Share of the recording's variance that its PCA keeps; 1 skips the PCA. "
     "Unset, it is 0.5, or 1 for calibrated scores and the cosine.",
@@ -271,6 +272,13 @@ class MixturePlda(TrainingSettings):
         speakers = Speakers.of(as_utterances(vectors, snr), enroll_speakers)
         labels = sorted_labels(range(len(speakers)) if enroll_speakers is None else enroll_speakers)
         return Enrollment(scorer, (speakers, labels))
+
+    @_documented
+    @_taking(*_OPTIONS)
+    @serial_blas()
+    def open_gallery(self, path: str | os.PathLike[str], **options: Any) -> Enrollment:
+        """Open or create a gallery that is kept in one file. Each change to it is durable."""
+        return Enrollment.open(self._scorer(**options), os.fspath(path))
 
     @_documented
     @_taking(*_RECORDING_OPTIONS, "snr_thresholds")
