@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -243,6 +243,19 @@ class Speakers:
         if self.one_each or self.utterances.originals is None:
             return np.ones(len(self.utterances))
         return copy_weights(recordings(self.owners, self.utterances.originals))
+
+
+class LabelledSpeakers(NamedTuple):
+    """Speakers in the sorted order of their `labels`, as a gallery holds them."""
+
+    speakers: Speakers
+    labels: list[Any]
+
+    @classmethod
+    def of(cls, speakers: Speakers, labels: Sequence[Any]) -> "LabelledSpeakers":
+        """Sort speakers who come in any order, with one distinct label each."""
+        order = sorted(range(len(labels)), key=labels.__getitem__)
+        return cls(speakers.take(np.array(order)), [labels[place] for place in order])
 
 
 def recordings(speakers: Ints, originals: NDArray[Any] | None) -> Ints:

@@ -8,6 +8,7 @@ No resampling sorts the trials again. They are binned once by score, and for the
 trials by enrolment and test speaker, its weight is c' N c: one sparse product for all draws.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -100,6 +101,26 @@ def percentile_intervals(samples: Mapping[str, Floats], confidence: float) -> di
         for name, values in samples.items()
         if len(values) > 1
     }
+
+
+def allowed_false_alarms(
+    n_trials: int, rate: float, confidence: float, design_effect: float = 1
+) -> int | None:
+    """The most false alarms among these trials that still put the true rate within `rate`.
+
+    This is Clopper and Pearson's one-sided bound, where `design_effect` trials count as one. The
+    result is None if the trials are too few even with no false alarm.
+    """
+    from scipy.special import betainc
+
+    def is_too_many(count: int) -> bool:
+        return (
+            betainc(count / design_effect + 1, (n_trials - count) / design_effect, rate)
+            < confidence
+        )
+
+    first = bisect_left(range(n_trials), True, key=is_too_many)
+    return first - 1 if first else None
 
 
 def _weighted_sums(
