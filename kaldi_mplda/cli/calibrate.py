@@ -42,6 +42,7 @@ PROGRAM = Program(
 Score labelled trials and fit a calibration, which 'ivector-mplda-score --calibration' uses to
 give log-likelihood ratios. It depends on SNR and duration where their tables are given, and is
 valid only for this model and these scoring options. Use speakers that did not train the model.
+The enrolment may be a gallery's file, such as customers.db.
 """,
     "<mplda> <enroll-ivector-rspecifier> <test-ivector-rspecifier> <labelled-trials-rxfilename> "
     "<calibration-out>",

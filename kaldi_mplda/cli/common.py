@@ -9,7 +9,7 @@ from kaldi_mplda.kaldi.options import Option
 from kaldi_mplda.kaldi.text import number_list
 from kaldi_mplda.settings import SCORING, Setting, option_name
 
-# For each column of `Utterances`: the table that holds it, and what that says.
+# For each column of `Utterances`, this gives the name of its table and the words of its help.
 TABLES = {
     "snr": ("utt2snr", "SNR in dB, from compute-snr"),
     "durations": ("utt2dur", "duration in seconds"),

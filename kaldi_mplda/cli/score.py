@@ -22,8 +22,10 @@ def score(
     from kaldi_mplda.cli.inputs import Sides, read_calibration
 
     with open_output(output) as stream:
-        mplda, (calibration, qualities) = MixturePlda.load(model), read_calibration(options)
+        mplda = MixturePlda.load(model)
+        calibration, qualities = read_calibration(options, enroll)
         sides = Sides(options, mplda.backend, enroll, test, qualities)
+        sides.compare_use(calibration)
         listed = sides.trials(options, trials)
         n_vectors = len(sides.enrolled.keys) + len(sides.tested.keys)
         size = max(_BATCH_TRIALS, _BATCH_TRIALS_PER_VECTOR * n_vectors)
@@ -39,7 +41,8 @@ PROGRAM = Program(
     "ivector-mplda-score",
     """
 Score trials with a mixture of PLDA, with Kaldi's own <Plda>, or with builtin:cosine. Writes
-'enrol test score' for each trial, in the order of the list, which may have labels.
+'enrol test score' for each trial, in the order of the list, which may have labels. The
+enrolment may be a gallery's file, such as customers.db.
 """,
     "<mplda> <enroll-ivector-rspecifier> <test-ivector-rspecifier> <trials-rxfilename> "
     "<scores-wxfilename>",
