@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         save_calibration,
         save_fusion,
     )
+    from kaldi_mplda.formats.rttm import Diarization
     from kaldi_mplda.parallel import num_threads
     from kaldi_mplda.scores.calibration import Quality
     from kaldi_mplda.scores.fusion import Fusion, fit_fusion
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "DataWarning",
+    "Diarization",
     "Enrollment",
     "Fusion",
     "InputError",
@@ -38,6 +40,7 @@ __all__ = [
 
 # These load on first use, so that a command can set its thread limits before NumPy starts.
 _HOMES = {
+    "Diarization": "formats.rttm",
     "Enrollment": "enrollment",
     "Fusion": "scores.fusion",
     "MixturePlda": "estimator",

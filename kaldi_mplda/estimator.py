@@ -1,7 +1,7 @@
 """`MixturePlda`: the one front to training and scoring, for Python callers and the commands."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import wraps
 from inspect import Parameter, cleandoc, signature
@@ -16,9 +16,12 @@ from kaldi_mplda.enrollment import Enrollment
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.formats.model_file import model_bytes
 from kaldi_mplda.formats.models import read_model
-from kaldi_mplda.kaldi.streams import open_output
+from kaldi_mplda.formats.pyannote_folder import pyannote_files
+from kaldi_mplda.formats.rttm import Diarization
+from kaldi_mplda.kaldi.streams import open_output, write_files
 from kaldi_mplda.model.backend import Backend, Cosine, KaldiBackend
 from kaldi_mplda.model.kaldi_plda import KaldiExport, export
+from kaldi_mplda.model.pyannote_plda import PyannotePlda
 from kaldi_mplda.model.summary import summary
 from kaldi_mplda.parallel import serial_blas
 from kaldi_mplda.scores.metrics import check_flags
@@ -27,8 +30,11 @@ from kaldi_mplda.scoring.options import ScoringOptions
 from kaldi_mplda.scoring.recording import RecordingScorer
 from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.settings import SCORING, TRAINING, ScoringSettings, TrainingSettings
-from kaldi_mplda.speakers.clustering import diarize
+from kaldi_mplda.speakers.counts import SpeakerCount
 from kaldi_mplda.speakers.discovery import cluster
+from kaldi_mplda.speakers.linking import Enrolled
+from kaldi_mplda.speakers.recordings import Diarizer, usable_rows
+from kaldi_mplda.speakers.timeline import Recording, Timeline
 from kaldi_mplda.training.adaptation import adapt
 from kaldi_mplda.training.kaldi_update import Scales, kaldi_update
 from kaldi_mplda.training.train import train
@@ -37,6 +43,7 @@ from kaldi_mplda.utterances import (
     Utterances,
     as_pairs,
     as_utterances,
+    as_vectors,
     label_numbers,
     sorted_labels,
 )
@@ -77,8 +84,19 @@ _PARAMETERS = {name: setting.help + "." for name, setting in (SCORING | TRAINING
     "target_energy": "Share of the recording's variance that its PCA keeps; 1 skips the PCA. "
     "Unset, it is 0.5, or 1 for calibrated scores and the cosine.",
     "threshold": "Merge clusters while their mean score is at least this. Unset, the data choose.",
-    "recording": "The vectors are one recording's segments, scored as by `score_recording`.",
-    "num_speakers": "Merge until there are this many, in place of a threshold.",
+    "recording": "The vectors are one recording's windows, in order of time. `diarize` does "
+    "better, since it takes their times.",
+    "num_speakers": "The number of speakers, if it is known. `diarize` also takes a mapping from "
+    "each recording to its number.",
+    "min_speakers": "The least number of speakers.",
+    "max_speakers": "The greatest number of speakers.",
+    "times": "(n, 2) each window's start and end in seconds. With None, the rows have to be in "
+    "order of time, and there are no turns.",
+    "recordings": "The name of each window's recording, or one name for all.",
+    "channels": "(n,) each window's channel, from 0.",
+    "link": "Give a person one label in all the recordings.",
+    "match_threshold": "The cosine above which a speaker is an enrolled person, or is linked. "
+    "Unset, it follows from how alike the known strangers are.",
     "within_covar_scale": "Share of the excess variance that goes within speakers (Kaldi's: 0.3).",
     "between_covar_scale": "Share of the excess variance that goes between speakers (0.7).",
     "mean_diff_scale": "How much the mean's shift adds to the variance (1).",
@@ -157,7 +175,7 @@ class MixturePlda(TrainingSettings):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "MixturePlda":
-        """Read our model file or Kaldi's `<Plda>`, by any `path` that a command takes.
+        """Read our model file, Kaldi's `<Plda>` or pyannote's folder, by any `path` of a command.
 
         Its parameters are those that it was trained with, so `fit` trains the same system again.
         """
@@ -364,6 +382,8 @@ class MixturePlda(TrainingSettings):
         *,
         threshold: float | None = None,
         num_speakers: int | None = None,
+        min_speakers: int | None = None,
+        max_speakers: int | None = None,
         recording: bool = False,
         target_energy: float | None = None,
         **options: Any,
@@ -371,13 +391,59 @@ class MixturePlda(TrainingSettings):
         """Find who is who: (n,) speaker numbers from 0, in order of appearance."""
         scorer = self._scorer(**options)
         utterances = scorer.check(as_utterances(vectors, snr), "clustering")
+        count = SpeakerCount(threshold, num_speakers, min_speakers, max_speakers)
         if recording:
-            return diarize(
-                RecordingScorer.of(scorer, target_energy), utterances, threshold, num_speakers
-            )
+            whole = Recording("", np.arange(len(utterances)), None, count)
+            return Diarizer(scorer, utterances, target_energy).speakers(whole)[0]
         if target_energy is not None:
             raise InputError("a target energy is for the segments of one recording")
         return cluster(scorer, utterances, threshold, num_speakers, options.get("mean") is None)
+
+    @_documented
+    @_taking(*_RECORDING_OPTIONS)
+    @serial_blas()
+    def diarize(
+        self,
+        vectors: Vectors,
+        times: ArrayLike | None,
+        snr: ArrayLike | None = None,
+        *,
+        recordings: ArrayLike = "recording",
+        channels: ArrayLike = 0,
+        num_speakers: int | Mapping[Any, int] | None = None,
+        min_speakers: int | None = None,
+        max_speakers: int | None = None,
+        enroll: Vectors | None = None,
+        enroll_snr: ArrayLike | None = None,
+        enroll_speakers: ArrayLike | None = None,
+        link: bool = False,
+        match_threshold: float | None = None,
+        threshold: float | None = None,
+        target_energy: float | None = None,
+        **options: Any,
+    ) -> Diarization:
+        """Find who spoke when, from a vector for each window of speech.
+
+        A speaker who matches an enrolled person takes that name, and the others are numbered from
+        1. A vector of zeros is left out with a warning.
+        """
+        scorer = self._scorer(**options)
+        given = vectors if isinstance(vectors, Utterances) else Utterances(as_vectors(vectors))
+        windows = as_utterances(given, snr)
+        timeline = Timeline.of(len(windows), recordings, channels, times)
+        kept = usable_rows(windows)
+        count = SpeakerCount(threshold, least=min_speakers, most=max_speakers)
+        parts, enrolled = timeline.take(kept).split(count, num_speakers), None
+        if enroll is not None:
+            enrolled = Enrolled.of(scorer, as_utterances(enroll, enroll_snr), enroll_speakers)
+        elif enroll_snr is not None or enroll_speakers is not None:
+            raise InputError("enroll_snr or enroll_speakers was given without enroll")
+        diarizer = Diarizer(scorer, scorer.check(windows.take(kept), "windows"), target_energy)
+        speakers = np.full(len(windows), None)
+        speakers[kept] = diarizer.labels(parts, enrolled, link, match_threshold)
+        return Diarization(
+            speakers.tolist(), timeline.recordings, timeline.channels.tolist(), timeline.times
+        )
 
     def smoothed(self, share: float) -> "MixturePlda":
         """A copy with this `share` of the between-speaker covariance added to the residuals.
@@ -394,6 +460,11 @@ class MixturePlda(TrainingSettings):
     def to_kaldi(self) -> KaldiExport:
         """A one-component model as Kaldi's mean, transform and PLDA, which give its raw scores."""
         return export(self.backend.trained("to export"))
+
+    def save_pyannote(self, folder: str | os.PathLike[str]) -> None:
+        """Write a one-component model into `folder`, as the PLDA files of pyannote and DiariZen."""
+        plda = PyannotePlda.of(self.backend.trained("to export"))
+        write_files(pyannote_files(os.fspath(folder), plda))
 
     def summary(self) -> str:
         """What the model holds, as `ivector-mplda-info` prints it."""

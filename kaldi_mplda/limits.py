@@ -9,8 +9,12 @@ MAX_COMPONENTS = 32
 MAX_KEY_BYTES = 4096
 MAX_ITERATIONS = 10_000
 MAX_SNR_DB = 1e6
-MAX_SEGMENTS = 50_000  # of one recording, whose every pair is scored
-MAX_CLUSTERED_SEGMENTS = 30_000  # of one recording: the linkage takes 12 bytes a pair
+MAX_SECONDS = 1e7
+MAX_SEGMENTS = 50_000  # Dense scoring holds a score for every pair of one recording's segments.
+MAX_CLUSTERED_SEGMENTS = 30_000  # Average linkage takes 12 bytes for each pair that it merges from.
+MAX_WINDOWS = 500_000  # At a shift of 0.25 s, this is one recording with 34 hours of speech.
+MAX_OVERLAPS = 50 * MAX_WINDOWS  # This counts the pairs of a recording's windows that share audio.
+MAX_RECORDING_SPEAKERS = 3000  # Diarization compares every window with every speaker.
 
 
 def check_dimension(dimension: int) -> None:

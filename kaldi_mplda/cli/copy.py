@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 def copy(options: SimpleNamespace, source: str, target: str) -> None:
     from kaldi_mplda import MixturePlda
     from kaldi_mplda.formats.model_file import model_bytes
+    from kaldi_mplda.formats.pyannote_folder import pyannote_files
+    from kaldi_mplda.model.pyannote_plda import PyannotePlda
 
     model = MixturePlda.load(source).smoothed(options.smoothing)
     if options.export_mean or options.export_transform or options.export_second_transform:
@@ -23,8 +25,13 @@ def copy(options: SimpleNamespace, source: str, target: str) -> None:
             files = _exported(model.to_kaldi(), options, target)
     else:
         files = {target: model_bytes(model.backend, options.binary)}
-    write_files(files)
-    log.info("Wrote %s.", ", ".join(files))
+    outputs = list(files.items())
+    if options.export_pyannote:
+        with naming(display_name(source)):
+            plda = PyannotePlda.of(model.backend.trained("to export"))
+        outputs += pyannote_files(options.export_pyannote, plda)
+    write_files(outputs)
+    log.info("Wrote %s.", ", ".join(path for path, _ in outputs))
 
 
 def _exported(parts: "KaldiExport", options: SimpleNamespace, target: str) -> dict[str, bytes]:
@@ -46,10 +53,11 @@ def _exported(parts: "KaldiExport", options: SimpleNamespace, target: str) -> di
 PROGRAM = Program(
     "ivector-mplda-copy",
     """
-Copy a model, to change its form or to smooth it. With the --export options, write a
+Copy a model, to change its form or to smooth it. With --export-mean and its kin, write a
 one-component model as Kaldi's mean, transform and <Plda>; Kaldi then gives its raw scores after
 ivector-subtract-global-mean, transform-vec and ivector-normalize-length, under
---normalize-length=false. Smoothing drops a stored calibration.
+--normalize-length=false. --export-pyannote writes such a model for pyannote and DiariZen, beside
+the copy. Smoothing drops a stored calibration.
 """,
     "<mplda-in> <mplda-out>",
     "ivector-mplda-copy --binary=false mplda mplda.txt",
@@ -65,6 +73,7 @@ ivector-subtract-global-mean, transform-vec and ivector-normalize-length, under
         Option("export-mean", str, "Write Kaldi's mean.vec here"),
         Option("export-transform", str, "Write Kaldi's transform.mat here"),
         Option("export-second-transform", str, "Write the matrix after length normalisation here"),
+        Option("export-pyannote", str, "Write xvec_transform.npz and plda.npz into this folder"),
     ),
     copy,
 )

@@ -1,40 +1,65 @@
 """Who spoke when, as NIST's RTTM."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from heapq import heappop, heappush
 
-from kaldi_mplda.errors import InputError, missing_keys, quoted
-from kaldi_mplda.kaldi.segments import Segment
+from kaldi_mplda.arrays import Floats
+from kaldi_mplda.errors import InputError, quoted
 
 Turn = tuple[float, float, str]
 """A start and an end in seconds, and a speaker."""
 
 
-def rttm_text(segments: Mapping[str, Segment], speakers: Mapping[str, str], channel: int) -> str:
-    """The RTTM of the segments that `speakers` labels, recording by recording in sorted order.
+@dataclass(frozen=True, eq=False)
+class Diarization:
+    """Who spoke when, as `MixturePlda.diarize` finds it.
 
-    `channel` fills the channel column. A segment that names a channel adds its number to that.
+    Attributes:
+        speakers: each window's speaker, or None if its vector is all zeros.
+        recordings: each window's recording.
+        channels: each window's channel, from 0.
+        times: (n, 2) each window's start and end in seconds, or None if they were not given.
     """
-    if missing := [key for key in speakers if key not in segments]:
-        raise InputError(f"no times for {missing_keys(missing, segments)}")
-    windows = dict[tuple[str, int], list[Turn]]()
-    for key, speaker in speakers.items():
-        if (segment := segments[key]).end is None:
-            raise InputError(f"{quoted(key)} ends at -1, but an RTTM needs its end")
-        track = segment.recording, channel + (segment.channel or 0)
-        windows.setdefault(track, []).append((segment.start, segment.end, speaker))
-    return "".join(
-        f"SPEAKER {recording} {number} {start:.3f} {end - start:.3f} <NA> <NA> {who} <NA> <NA>\n"
-        for (recording, number), own in sorted(windows.items())
-        for start, end, who in turns(own)
-    )
+
+    speakers: Sequence[str | None]
+    recordings: Sequence[str]
+    channels: Sequence[int]
+    times: Floats | None
+
+    def turns(self) -> dict[tuple[str, int], list[Turn]]:
+        """The turns of each recording and channel, as (start, end, speaker) in order of time."""
+        if self.times is None:
+            raise InputError("turns need the windows' times")
+        tracks = dict[tuple[str, int], list[Turn]]()
+        columns = self.recordings, self.channels, self.times.tolist(), self.speakers
+        for recording, channel, (start, end), speaker in zip(*columns, strict=True):
+            if speaker is not None:
+                tracks.setdefault((recording, channel), []).append((start, end, speaker))
+        return {track: turns(windows) for track, windows in sorted(tracks.items())}
+
+    def rttm(self, first_channel: int = 1) -> str:
+        """The text of an RTTM file, in which the channels are numbered from `first_channel`."""
+        for name in {*self.recordings, *self.speakers}:
+            if name is not None and name.split() != [name]:
+                raise InputError(f"a name in an RTTM is one word, unlike {quoted(name)}")
+        return "".join(
+            f"SPEAKER {recording} {first_channel + channel} {start:.3f} {end - start:.3f} "
+            f"<NA> <NA> {speaker} <NA> <NA>\n"
+            for (recording, channel), own in self.turns().items()
+            for start, end, speaker in own
+        )
 
 
 def turns(windows: Iterable[Turn]) -> list[Turn]:
-    """As in Kaldi's `make_rttm.py`, windows that overlap are cut in the middle of the overlap, and
-    neighbours of one speaker that touch are joined."""
+    """Turns in whole milliseconds, none of which is empty.
+
+    As in Kaldi's `make_rttm.py`, windows that overlap are cut in the middle of the overlap, and
+    neighbours of one speaker that touch are joined.
+    """
     joined = list[Turn]()
-    for start, end, speaker in _cut(sorted(windows)):
+    for exact_start, exact_end, speaker in _cut(sorted(windows)):
+        start, end = round(exact_start, 3), round(exact_end, 3)
         if joined and joined[-1][1:] == (start, speaker):
             joined[-1] = joined[-1][0], end, speaker
         elif end > start:
@@ -48,7 +73,7 @@ def _cut(pending: list[Turn]) -> Iterator[Turn]:
     while pending:
         next_start, next_end, next_speaker = heappop(pending)
         if next_end <= start:
-            continue  # its time has gone to others
+            continue  # Its time has gone to others.
         if next_end < end:
             heappush(pending, (next_end, end, speaker))
             cut = max(next_start, start)

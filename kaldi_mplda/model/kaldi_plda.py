@@ -54,23 +54,24 @@ class KaldiExport:
     plda: KaldiPlda
 
 
-def export(backend: MixtureBackend) -> KaldiExport:
+def export(backend: MixtureBackend, toolkit: str = "Kaldi") -> KaldiExport:
+    """The model in linear parts. Messages name the `toolkit` that they are for."""
     if len(backend.mixture) > 1:
         raise InputError(
-            f"Kaldi's <Plda> has one component, and this model has {len(backend.mixture)}; "
+            f"{toolkit}'s PLDA has one component, and this model has {len(backend.mixture)}; "
             "train with --num-components=1"
         )
     if isinstance(backend, KaldiBackend):
         raise InputError("the model is a Kaldi <Plda> already, with no mean or transform to export")
-    steps, plda, mean = backend.preprocessing, _own_plda(backend), backend.preprocessing.centre
-    linear = LengthNormalisation, Whitening, Lda
-    if not all(step.only_shifts or isinstance(step, linear) for step in steps):
+    steps, plda, mean = backend.preprocessing, own_plda(backend), backend.preprocessing.centre
+    kinds = [type(step) for step in steps.steps[1:] if not step.only_shifts]
+    if kinds not in ([Whitening, LengthNormalisation], [Whitening, LengthNormalisation, Lda]):
         raise InputError(
-            "Kaldi has no program for this model's preprocessing; "
+            f"{toolkit} has no place for this model's preprocessing; "
             "train with --num-components=1, and without --power, --local-* or --crowding"
         )
     if backend.calibration:
-        warn("Kaldi has no place for the model's calibration, so it will give the raw scores")
+        warn(f"{toolkit} has no place for the model's calibration, so it will give the raw scores")
     if power := steps.find(Power):
         mean = mean - power.origin + power.offset
     second = lda.matrix if (lda := steps.find(Lda)) else None
@@ -92,7 +93,7 @@ def as_kaldi(backend: MixtureBackend) -> KaldiPlda:
         np.array_equal(getattr(now, f.name), getattr(then, f.name)) for f in fields(FullMixture)
     ):
         return plain
-    plda = _own_plda(backend).after(transform)
+    plda = own_plda(backend).after(transform)
     return replace(plda, mean=plda.mean + centre)
 
 
@@ -102,7 +103,7 @@ def transform_of(backend: MixtureBackend) -> Floats:
     return whitening.matrix
 
 
-def _own_plda(backend: MixtureBackend) -> KaldiPlda:
+def own_plda(backend: MixtureBackend) -> KaldiPlda:
     """The mixture's one component, in the preprocessed space."""
     shared = backend.mixture.shared
     psi = shared.loadings[0] ** 2 / shared.residuals[0]

@@ -13,8 +13,7 @@ from kaldi_mplda.arrays import (
     group_sums,
     shuffle_keys,
 )
-from kaldi_mplda.errors import InputError, memory_for, warn
-from kaldi_mplda.limits import MAX_CLUSTERED_SEGMENTS
+from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.linalg import scaled_to_length
 from kaldi_mplda.model.backend import Cosine, HardDecision
 from kaldi_mplda.parallel import parallel_imap, parallel_map
@@ -32,7 +31,7 @@ _ROUNDS = 10
 # Where the threshold lies between a recording's score with the next cluster and with its own.
 PLACE = 0.35
 _FEW_SPEAKERS = 30
-_LOWEST, _LOWEST_IN_RECORDING = 1.0, 0.0  # thresholds, for log-likelihood ratios
+_LOWEST = 1.0  # thresholds, for log-likelihood ratios
 
 
 Bounds = tuple[float, float]
@@ -124,21 +123,6 @@ def _separation(scores: Floats, labels: Ints) -> tuple[Floats, Floats, Floats]:
     return own, means.max(axis=1), between.max(axis=1)[labels]
 
 
-def diarize(
-    recorder: RecordingScorer, segments: Utterances, threshold: float | None, n_speakers: int | None
-) -> Ints:
-    """Number the speakers of one recording's checked segments, by its whole matrix of scores."""
-    _check(len(segments), threshold, n_speakers)
-    if len(segments) > MAX_CLUSTERED_SEGMENTS:
-        raise InputError(
-            f"{len(segments)} segments are more than the limit, {MAX_CLUSTERED_SEGMENTS}"
-        )
-    bounds = _bounds(recorder.scorer, _LOWEST_IN_RECORDING, len(segments))
-    remedy = "a pair takes 12 bytes, so split the recording"
-    with memory_for(f"clustering {len(segments)} segments", remedy):
-        return _by_appearance(_cut(recorder.matrix(segments), bounds, threshold, n_speakers))
-
-
 def find_speakers(
     scorer: Scorer,
     utterances: Utterances,
@@ -154,13 +138,13 @@ def find_speakers(
         scorer = scorer.with_settings(with_floor=False)
     if len(items) <= MATRIX_ROWS:
         scores = _scores(scorer, items, exact=threshold is not None or len(items) <= _EXACT_ROWS)
-        return _by_appearance(_cut(scores, bounds, threshold, n_speakers, place)[numbers])
+        return by_appearance(_cut(scores, bounds, threshold, n_speakers, place)[numbers])
     if threshold is None:
         scores = _scores(scorer, items.take(neighbourhoods(scorer, items)), exact=False)
         np.fill_diagonal(scores, 0)
         threshold = choose_threshold(scores, Tree.of(scores), bounds, place)
         del scores
-    return _by_appearance(_in_rounds(scorer, items, threshold, n_speakers)[numbers])
+    return by_appearance(_in_rounds(scorer, items, threshold, n_speakers)[numbers])
 
 
 def _check(size: int, threshold: float | None, n_speakers: int | None) -> None:
@@ -190,7 +174,7 @@ def _cut(
     )
 
 
-def _by_appearance(labels: Ints) -> Ints:
+def by_appearance(labels: Ints) -> Ints:
     firsts = np.unique(labels, return_index=True)[1]
     return np.argsort(np.argsort(firsts))[labels]
 

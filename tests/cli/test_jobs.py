@@ -79,14 +79,14 @@ def test_diarization_writes_an_rttm(sh, fails, corpus):
         for i, key in enumerate(keys)
     ]
     (corpus / "segments").write_text("".join(lines))
-    cluster = "ivector-mplda-cluster --utt2snr=ark:train/utt2snr --target-energy=1"
+    cluster = "ivector-mplda-cluster --utt2snr=ark:train/utt2snr"
     rest = "mplda ark:train/ivector.ark ark,t:labels"
     sh(
         f"printf 'call0 2\\ncall1 1\\n' > n; {cluster} --reco2num-spk=ark:n --segments=segments --rttm=rttm {rest}"
     )
     assert [key for key, _ in read_keys("labels")] == keys
     turns = [line.split() for line in (corpus / "rttm").read_text().splitlines()]
-    assert " ".join(turns[-1]) == "SPEAKER call1 0 0.000 14.250 <NA> <NA> 1 <NA> <NA>"
+    assert " ".join(turns[-1]) == "SPEAKER call1 1 0.000 14.250 <NA> <NA> 1 <NA> <NA>"
     assert {turn[7] for turn in turns[:-1]} == {"1", "2"}
     assert sum(float(turn[4]) for turn in turns[:-1]) == pytest.approx(14.25)
     assert "needs --segments" in fails(f"{cluster} --rttm=rttm {rest}")
@@ -139,9 +139,9 @@ def test_the_channels_of_an_rttm(sh, fails, corpus):
     (corpus / "segments").write_text(f"{a}\tz 0 2 0\r\n{b} z 1 3 1\r\n\r\n{c} y 0 1\r\n")
     cluster = "ivector-mplda-cluster --num-speakers=1 --segments=segments --rttm=rttm"
     rest = "builtin:cosine ark:test/ivector.ark ark:labels"
-    sh(f"{cluster} --rttm-channel=1 {rest}")
+    sh(f"{cluster} --rttm-channel=0 {rest}")
     turns = [line.split()[1:5] for line in (corpus / "rttm").read_text().splitlines()]
-    assert list(map(" ".join, turns)) == ["y 1 0.000 1.000", "z 1 0.000 2.000", "z 2 1.000 2.000"]
+    assert list(map(" ".join, turns)) == ["y 0 0.000 1.000", "z 0 0.000 2.000", "z 1 1.000 2.000"]
     for reco2utt, cause in [
         (f"p {a}\nq {b}\n", "splits the recording 'z'"),
         (f"z {a} {b}\ny {b} {c}\n", "belongs to several recordings"),

@@ -36,9 +36,7 @@ def test_it_is_average_linkage(seed, size, threshold, count, recording):
     assert COSINE.cluster(x, threshold=threshold, recording=recording).tolist() == slow_linkage(
         scores, threshold
     )
-    assert COSINE.cluster(x, num_speakers=count, recording=recording).tolist() == slow_linkage(
-        scores, count=count
-    )
+    assert COSINE.cluster(x, num_speakers=count).tolist() == slow_linkage(scores, count=count)
 
 
 def people(n_speakers, n_each, seed=0, dimension=64):
