@@ -8,17 +8,23 @@ No resampling sorts the trials again. They are binned once by score, and for the
 trials by enrolment and test speaker, its weight is c' N c: one sparse product for all draws.
 """
 
-from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, blocks
 from kaldi_mplda.parallel import parallel_imap
-from kaldi_mplda.scores.metrics import Cost, ErrorCurve, bayes_thresholds, log_loss_bits
+from kaldi_mplda.scores.metrics import (
+    Cost,
+    ErrorCurve,
+    OperatingPoint,
+    bayes_thresholds,
+    log_loss_bits,
+)
 
 _MAX_THRESHOLDS = 1000
+_RANKS = 500  # Thresholds at so many ranks of the non-targets lie within 4% of any rate.
 _TRIALS_PER_BLOCK = 1 << 20
 _ROWS_PER_PRODUCT = 512
 
@@ -31,6 +37,18 @@ class Interval:
     @property
     def excludes_zero(self) -> bool:
         return self.low > 0 or self.high < 0
+
+
+@dataclass(frozen=True)
+class SafePoint:
+    """The upper end of a threshold's interval, at which its rate holds for other speakers too.
+
+    The threshold is infinite if the non-targets are too few to promise the rate.
+    """
+
+    threshold_interval: Interval
+    safe_threshold: float
+    safe_miss_rate: float
 
 
 def draw_speakers(n_speakers: int, n_resamples: int, seed: int = 0) -> Floats:
@@ -48,8 +66,9 @@ def resample_metrics(
     draws: Floats,
     curve: ErrorCurve,
     cost: Cost,
-) -> dict[str, Floats]:
-    """The error metrics and Cllr under each draw that holds both targets and non-targets.
+    points: Sequence[OperatingPoint] = (),
+) -> tuple[dict[str, Floats], ErrorCurve]:
+    """The metrics and the curve under each draw that holds both targets and non-targets.
 
     Args:
         scores: (n,).
@@ -58,11 +77,14 @@ def resample_metrics(
         draws: from `draw_speakers`.
         curve: the scores' own curve, which says where the thresholds are needed.
         cost: the operating point of the DCF.
+        points: those whose thresholds are to get intervals.
     """
-    thresholds = np.union1d(
-        curve.thinned(_MAX_THRESHOLDS).thresholds,
-        [*bayes_thresholds(cost), curve.best_threshold(cost)],
-    )
+    needed = [*bayes_thresholds(cost), curve.best_threshold(cost)]
+    needed += [point.threshold for point in points]
+    if points:  # The curve has no points within a run of non-targets.
+        others = np.sort(scores[~classes[0]])
+        needed += _just_above(others[-np.geomspace(1, len(others), _RANKS).astype(int)]).tolist()
+    thresholds = np.union1d(curve.thinned(_MAX_THRESHOLDS).thresholds, needed)
     # A last speaker, always drawn once, stands on the test side of every target trial.
     counts = np.vstack([draws, np.ones_like(draws[:1])])
 
@@ -87,10 +109,32 @@ def resample_metrics(
     totals = np.array([below[0, -1], below[1:, -1].sum(axis=0)])
     usable = (totals > 0).all(axis=0)
     curves = ErrorCurve.from_counts(thresholds, [n.T[usable] for n in below])
-    return {
-        **curves.error_metrics(cost),
-        "cllr": (bits[:, usable] / totals[:, usable]).mean(axis=0),
-    }
+    cllr = (bits[:, usable] / totals[:, usable]).mean(axis=0)
+    return {**curves.error_metrics(cost), "cllr": cllr}, curves
+
+
+def safe_point(
+    scores: Floats, is_target: Bools, point: OperatingPoint, curves: ErrorCurve, confidence: float
+) -> SafePoint:
+    """The interval of a point's threshold, from the `curves` of the draws.
+
+    No draw can hold a pair of speakers who are more alike than any that was seen, so the draws'
+    thresholds stop short at the top. The upper end is therefore raised until a binomial bound
+    holds, with the trials discounted by how much more the draws vary than independent ones would.
+    """
+    tail, others = (1 - confidence) / 2, np.sort(scores[~is_target])
+    drawn = curves.thresholds[np.argmax(curves.p_fa <= point.false_alarm_rate, axis=1)]
+    drawn = np.sort(np.append(drawn, point.threshold))
+    low, high = drawn[int(tail * len(drawn))], drawn[-1 - int(tail * len(drawn))]
+    counts = len(others) - np.searchsorted(others, curves.thresholds)
+    variances = np.vstack([curves.p_fa * len(others), counts]).var(axis=0)
+    design_effects = np.maximum(variances / np.maximum(counts, 1), 1)
+    is_safe = is_within_rate(counts, len(others), point.false_alarm_rate, 1 - tail, design_effects)
+    is_safe &= curves.thresholds >= max(high, point.threshold)
+    ends = Interval(
+        float(min(low, point.threshold)), float(curves.thresholds[is_safe].min(initial=np.inf))
+    )
+    return SafePoint(ends, ends.high, float((scores[is_target].astype(float) < ends.high).mean()))
 
 
 def percentile_intervals(samples: Mapping[str, Floats], confidence: float) -> dict[str, Interval]:
@@ -103,24 +147,22 @@ def percentile_intervals(samples: Mapping[str, Floats], confidence: float) -> di
     }
 
 
-def allowed_false_alarms(
-    n_trials: int, rate: float, confidence: float, design_effect: float = 1
-) -> int | None:
-    """The most false alarms among these trials that still put the true rate within `rate`.
+def is_within_rate(
+    counts: Ints, n_trials: int, rate: float, confidence: float, design_effect: Floats | float
+) -> Bools:
+    """Whether each count of false alarms among these trials puts the true rate within `rate`.
 
-    This is Clopper and Pearson's one-sided bound, where `design_effect` trials count as one. The
-    result is None if the trials are too few even with no false alarm.
+    This is Clopper and Pearson's one-sided bound, where `design_effect` trials count as one.
     """
     from scipy.special import betainc
 
-    def is_too_many(count: int) -> bool:
-        return (
-            betainc(count / design_effect + 1, (n_trials - count) / design_effect, rate)
-            < confidence
-        )
+    alarms, rest = counts / design_effect, (n_trials - counts) / design_effect
+    return (rest > 0) & (betainc(alarms + 1, rest, rate) >= confidence)
 
-    first = bisect_left(range(n_trials), True, key=is_too_many)
-    return first - 1 if first else None
+
+def _just_above(scores: Floats) -> Floats:
+    """The step is that of single precision, so that it shows in the nine digits of a table."""
+    return np.nextafter(np.asarray(scores, np.float32), np.float32(np.inf)).astype(float)
 
 
 def _weighted_sums(

@@ -59,12 +59,15 @@ _SRE12_COSTS = Cost(0.01), Cost(0.001)
 
 @dataclass(frozen=True)
 class Metrics:
-    """One system on one set of trials. Costs are normalised, and Cllr is in bits."""
+    """One system on one set of trials. Costs are normalised, and Cllr is in bits.
+
+    The threshold of the minimum DCF is infinite if it is best to accept nothing.
+    """
 
     eer_percent: float
     eer_threshold: float
     min_dcf: float
-    min_dcf_threshold: float  # infinite if it is best to accept nothing
+    min_dcf_threshold: float
     act_dcf: float
     act_dcf_threshold: float
     min_c_primary: float
@@ -85,10 +88,13 @@ class DetectionCosts:
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """The lowest threshold that keeps false alarms within a rate. Rates are shares of 1."""
+    """The lowest threshold that keeps false alarms within a rate. Rates are shares of 1.
 
-    false_alarm_rate: float  # as asked for
-    threshold: float  # infinite if the highest score is a false alarm too many
+    The threshold is infinite if even the highest score would be one false alarm too many.
+    """
+
+    false_alarm_rate: float
+    threshold: float
     miss_rate: float
     actual_false_alarm_rate: float
 
@@ -97,13 +103,14 @@ class OperatingPoint:
 class ErrorCurve:
     """Error rates at rising thresholds, from accepting everything to accepting nothing.
 
-    Rates are (T,), or (R, T) for R resamplings of the trials.
+    Rates are (T,), or (R, T) for R resamplings of the trials. `p_fa` pools all non-targets, and
+    `p_fa_primary` is SRE12's mean of the rates of the known and the unknown ones.
     """
 
-    thresholds: Floats  # (T,)
+    thresholds: Floats
     p_miss: Floats
-    p_fa: Floats  # all non-targets pooled
-    p_fa_primary: Floats  # SRE12's: the mean of the rates of known and unknown non-targets
+    p_fa: Floats
+    p_fa_primary: Floats
 
     @classmethod
     def from_counts(cls, thresholds: Floats, below: list[NDArray[Any]]) -> ErrorCurve:
@@ -151,7 +158,7 @@ class ErrorCurve:
         miss, fa = self.p_miss, self.p_fa
         while True:
             targets, others = np.diff(miss), -np.diff(fa)
-            # A point goes if it repeats the one before; with none such, if it is not a convex turn.
+            # Repeated points go first, and after them those that are not a convex turn.
             keep = np.append(True, targets + others > 0)
             if keep.all():
                 keep[1:-1] = targets[:-1] * others[1:] < targets[1:] * others[:-1]

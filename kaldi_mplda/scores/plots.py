@@ -21,7 +21,7 @@ from scipy.special import ndtri
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.scores.comparison import Band, Comparison
 
-# Okabe and Ito's colours; the dashes and markers keep systems apart in black and white.
+# The colours are Okabe and Ito's. The dashes and markers keep systems apart in grey print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "os^Dv<>P"
@@ -81,7 +81,7 @@ def plot_eer_by_snr(comparison: Comparison) -> Figure:
     for system in range(n_systems):
         results, style = [condition.results[system] for condition in conditions], _style(system)
         intervals = [result.intervals.get("eer_percent") for result in results]
-        # Side by side, so that intervals do not hide each other.
+        # The systems stand side by side, so that their intervals do not hide each other.
         shift = (system - (n_systems - 1) / 2) * min(0.08, 0.5 / n_systems) * any(intervals)
         handles += axes.plot(places + shift, [r.metrics.eer_percent for r in results], **style)
         for place, interval in zip(places + shift, intervals, strict=True):
@@ -93,6 +93,31 @@ def plot_eer_by_snr(comparison: Comparison) -> Figure:
     axes.set_xlim(-0.5, len(places) - 0.5)
     axes.set_ylim(bottom=0)
     _label(axes, "Test SNR (dB)", "EER (%)")
+    _legend(figure, handles, comparison.names)
+    return figure
+
+
+def plot_identification(comparison: Comparison) -> Figure:
+    """The share of known callers who are found, against the false alarms per stranger's call.
+
+    Args:
+        comparison: from `compare_systems`, which was given `ranks`.
+    """
+    if not comparison.identification:
+        raise InputError("the plot of identification needs a comparison with ranks")
+    figure, (axes,) = _figure(3.5, 2.7)
+    handles = []
+    for system, found in enumerate(comparison.identification):
+        # The rates fall as the threshold rises, and the first points accept every call.
+        p_fa, p_miss = (
+            rate[found.curve.p_fa < 1] for rate in (found.curve.p_fa, found.curve.p_miss)
+        )
+        percents = 100 * np.append(1, p_fa), 100 * (1 - np.append(p_miss[0], p_miss))
+        handles += axes.plot(*percents, **_style(system), markevery=[])
+    n_calls = found.n_strangers or found.n_known
+    axes.set(xscale="log", xlim=(min(100 / n_calls, 10), 100), ylim=(0, 101))
+    axes.xaxis.set_major_formatter("{x:g}")
+    _label(axes, "False alarms per call (%)", "Detected and ranked first (%)")
     _legend(figure, handles, comparison.names)
     return figure
 
@@ -214,7 +239,7 @@ def _label(axes: Axes, x: str, y: str) -> None:
 
 
 def _legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
-    """Inside the axes if it is small; otherwise the figure grows to hold it beside them."""
+    """A small legend goes inside the axes. For a large one, the figure grows beside them."""
     inside = len(labels) <= 5 and max(map(len, labels)) <= 28
     # matplotlib hides labels that start with "_" and reads "$" as maths, so the text goes in last.
     blanks = ["x"] * len(labels)

@@ -16,7 +16,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Ints, sample_rows
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.scores.intervals import allowed_false_alarms
+from kaldi_mplda.scores.intervals import is_within_rate
 from kaldi_mplda.speakers.gallery import SpeakerIndex
 from kaldi_mplda.utterances import Speakers, Utterances
 
@@ -48,8 +48,9 @@ def stranger_threshold(
 
     near_alarms = ranked[: math.ceil(_NEAR_ALARMS * max(rate * len(calls), 1))]
     design_effect = group_size(near_alarms) + rate * (group_size(ranked) - 1)
-    allowed = allowed_false_alarms(len(calls), rate, confidence, design_effect)
-    if allowed is None:
+    counts = np.arange(len(calls))
+    allowed = counts[is_within_rate(counts, len(calls), rate, confidence, design_effect)]
+    if not len(allowed):
         needed = math.ceil(design_effect * math.log1p(-confidence) / math.log1p(-rate))
         repeats = (
             f". Some callers recur, so {design_effect:.2g} calls count as one; "
@@ -59,7 +60,7 @@ def stranger_threshold(
             f"{calls.files.get('vectors', 'strangers')}: {len(calls)} calls are too few to promise "
             f"a false-alarm rate of {rate:g}; {needed} are needed{repeats * (design_effect > 1)}"
         )
-    return float(np.nextafter(np.float32(best[ranked[allowed]]), np.float32(np.inf)))
+    return float(np.nextafter(np.float32(best[ranked[allowed[-1]]]), np.float32(np.inf)))
 
 
 def _same_caller_share(index: SpeakerIndex, calls: Utterances, enrolled: Utterances) -> float:

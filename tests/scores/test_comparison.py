@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from kaldi_mplda.errors import DataWarning, InputError
 from kaldi_mplda.parallel import num_threads
@@ -29,7 +30,9 @@ def test_resampled_metrics_are_those_of_the_repeated_trials(monkeypatch, size, t
     enroll, test = pairs[:, 0], speakers[1][pairs[:, 1]]
     known, cost, draws = test % 2 == 0, Cost(0.05), intervals.draw_speakers(size[0], 6)
     curve, classes = measure(scores, is_target, cost, known)[1], split_classes(is_target, known)
-    samples = intervals.resample_metrics(scores, classes, (enroll, test), draws, curve, cost)
+    samples, curves = intervals.resample_metrics(
+        scores, classes, (enroll, test), draws, curve, cost, [curve.operating_point(0.03)]
+    )
     for r, counts in enumerate(draws.T.astype(int)):
         rows = np.repeat(
             np.arange(len(scores)), counts[enroll] * np.where(is_target, 1, counts[test])
@@ -37,6 +40,9 @@ def test_resampled_metrics_are_those_of_the_repeated_trials(monkeypatch, size, t
         slow = compute_metrics(scores[rows], is_target[rows], cost, known[rows])
         for name, values in samples.items():
             assert values[r] == pytest.approx(getattr(slow, name), rel=tolerance), name
+        others = scores[rows][~is_target[rows]]
+        slow_rates = [(others >= threshold).mean() for threshold in curves.thresholds[::9]]
+        assert curves.p_fa[r, ::9] == pytest.approx(slow_rates, abs=1e-5)
 
 
 def test_intervals_cover_the_true_eer_at_about_their_level():
@@ -110,12 +116,62 @@ def test_distances_given_as_scores_get_a_warning():
         compare_systems({"distance": -scores}, is_target)
 
 
+def test_the_safe_threshold_holds_for_other_speakers_where_the_plain_one_does_not():
+    plain, safe = [], []
+    for seed in range(60):
+        scores, is_target, pairs, speakers = simulate(seed, 60)
+        settings = {
+            "speakers": speakers,
+            "resampling": Resampling(200),
+            "false_alarm_rates": [0.01],
+        }
+        result = compare_systems({"a": scores}, is_target, pairs, **settings).overall.results[0]
+        (point,), (found,) = result.operating_points, result.safe_points
+        assert found.threshold_interval.low < point.threshold < found.safe_threshold
+        assert found.safe_miss_rate == (scores[is_target] < found.safe_threshold).mean()
+        plain.append(norm.sf(point.threshold / 1.5**0.5) <= 0.01)
+        safe.append(norm.sf(found.safe_threshold / 1.5**0.5) <= 0.01)
+    assert np.mean(plain) < 0.7 and np.mean(safe) >= 0.9
+
+
+def test_too_few_nontargets_have_no_safe_threshold():
+    scores, is_target, pairs, speakers = simulate(0)
+    settings = {"speakers": speakers, "false_alarm_rates": [0.0005]}
+    comparison = compare_systems({"a": scores}, is_target, pairs, **settings)
+    (found,) = comparison.overall.results[0].safe_points
+    assert (found.safe_threshold, found.safe_miss_rate) == (np.inf, 1)
+
+
+@pytest.mark.parametrize("settings", [{}, {"threshold": 1.5}, {"false_alarm_rates": [0.1, 0.01]}])
+def test_groups_share_one_threshold_and_their_errors_add_up(settings):
+    scores, is_target, pairs, _ = simulate(0)
+    groups = np.resize(["adult", "child", "adult"], 150).astype(object)
+    groups[:5], is_target[pairs[:, 1] < 5] = "stranger", False
+    comparison = compare_systems({"a": scores}, is_target, pairs, test_groups=groups, **settings)
+    overall = comparison.overall.results[0]
+    thresholds = [p.threshold for p in overall.operating_points] or [
+        settings.get("threshold", overall.metrics.min_dcf_threshold)
+    ]
+    assert [own.group for own in comparison.groups] == ["adult", "child", "stranger"]
+    for own in comparison.groups:
+        inside = groups[pairs[:, 1]] == own.group
+        targets, others = scores[inside & is_target], scores[inside & ~is_target]
+        assert [(e.threshold, e.n_misses, e.n_false_alarms) for e in own.errors[0]] == [
+            (t, (targets < t).sum(), (others >= t).sum()) for t in thresholds
+        ]
+        if len(targets):
+            assert own.results[0].metrics == compute_metrics(scores[inside], is_target[inside])
+
+
 def test_bad_input():
     scores, is_target, pairs, speakers = simulate(0)
     for systems, settings, message in [
         ({}, {}, "no systems"),
         ({"short": scores[1:]}, {}, "short: is_target has shape"),
         ({"a": scores}, {"test_snr": np.ones(150)}, "need pairs"),
+        ({"a": scores}, {"ranks": [1]}, "need pairs"),
+        ({"a": scores}, {"pairs": pairs, "ranks": [0]}, "whole number from 1"),
+        ({"a": scores}, {"pairs": pairs, "test_groups": np.arange(10_001)}, "the limit"),
         ({"a": scores}, {"pairs": pairs, "test_snr": np.ones(30)}, "outside the 30"),
         ({"a": scores}, {"pairs": pairs, "test_snr": np.ones(150), "snr_edges": [2, 1]}, "rise"),
         ({"a": scores}, {"pairs": pairs, "speakers": (speakers[0] + 1, speakers[1])}, "joins"),

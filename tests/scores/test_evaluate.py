@@ -1,5 +1,6 @@
 """ivector-mplda-eval, from files to report."""
 
+import csv
 import json
 import random
 import re
@@ -69,6 +70,46 @@ def test_table_json_and_plots_agree(sh, recipe, tmp_path):
     assert "{:+.2f} [{:+.2f}, {:+.2f}]*".format(gain["value"], *gain["interval"]) in table
     assert (tmp_path / "det.pdf").read_bytes().startswith(b"%PDF")
     assert b"<svg" in (tmp_path / "snr.svg").read_bytes()
+
+
+def test_groups_safe_thresholds_and_identification_reach_every_output(sh, recipe, tmp_path):
+    names = ["=1+1", "US English", "007", 'a,"b"', "@x"]
+    (tmp_path / "groups").write_text("".join(f"s{s}\t{names[s % 5]}\r\n" for s in range(25)))
+    table = sh(
+        "ivector-mplda-eval --json=out.json --csv=out.csv --names=-a,b --ranks=1,3 "
+        "--identification-plot=id.svg --false-alarm-rates=0.05 --test-utt2group=ark:groups "
+        "--test-utt2snr=ark:data/test/utt2snr --utt2spk=ark:data/test/utt2spk "
+        "data/test/trials exp/plda/scores exp/mplda/scores"
+    ).stdout.decode()
+    ours = json.loads((tmp_path / "out.json").read_text())["systems"][1]
+    (point,), groups = ours["operating_points"], {own["group"]: own for own in ours["groups"]}
+    assert list(groups) == sorted(names)
+    assert point["threshold"] < point["safe_threshold"] == point["threshold_interval"][1]
+    assert f"{point['safe_threshold']:.9g}" in table
+    (errors,) = groups["US English"]["shared_thresholds"]
+    assert errors["threshold"] == point["threshold"]
+    counts = rf"40 +{errors['n_misses']} +\S+ +960 +{errors['n_false_alarms']} "
+    assert re.search(rf"US English +\S+ +{counts}", table)
+    assert re.search(rf"b +{100 * ours['identification']['rank_rates']['1']:.2f} ", table)
+    assert b"<svg" in (tmp_path / "id.svg").read_bytes()
+
+    with open(tmp_path / "out.csv", newline="") as stream:
+        rows = list(csv.DictReader(stream, quoting=csv.QUOTE_NONNUMERIC))
+    assert [row["system"] for row in rows] == ["'-a"] * 11 + ["b"] * 11
+    assert [row["group"] for row in rows[-5:]] == ["007", "'=1+1", "'@x", "US English", 'a,"b"']
+    assert rows[-2]["shared_thresholds.1.n_false_alarms"] == errors["n_false_alarms"]
+    assert rows[11]["intervals.eer_percent.high"] == ours["intervals"]["eer_percent"][1]
+
+
+def test_mistakes_with_groups_and_ranks_are_named(evaluate):
+    for options, cause in [
+        ("--test-utt2group=ark:groups", "groups: no group for 1 of the 2 test utterances: 'y'"),
+        ("--ranks=1.5", "--ranks: a rank is a whole number"),
+        ("--csv=- --json=-", "only one of"),
+    ]:
+        status, output, log = evaluate(f"{options} trials scores", groups="x child\n")
+        assert (status, output) == (255, "")
+        assert cause in log
 
 
 def test_the_examples_in_the_manual(sh, recipe):
@@ -206,7 +247,7 @@ MISTAKES = [
     ({"scores": "who what how\n" + SCORES}, "scores: line 1 .* header row"),
     ({"scores": SCORES[:-3]}, "scores: line 4 .* score is missing"),
     ({"scores": "2\n1\n"}, "scores: line 1 .* too few columns.* --score-columns"),
-    ({"scores": "a,x,2\n"}, "scores: line 1 .*spaces or tabs"),
+    ({"scores": "a|x|2\n"}, "scores: line 1 .*spaces or tabs"),
     ({"scores": "a x 2 3\n"}, "scores: line 1 .* too many columns.* --score-columns"),
     ({"arguments": "scores"}, "scores: line 1 .* alone needs a score and a label"),
     ({"arguments": "trials"}, "trials: line 1 .* alone needs a score and a label"),

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 from kaldi_mplda import InputError, MixturePlda
-from kaldi_mplda.scores.intervals import allowed_false_alarms
+from kaldi_mplda.scores.intervals import is_within_rate
 from tests.corpus import read_real
 
 COSINE = MixturePlda.cosine()
@@ -24,8 +24,10 @@ def best_scores(gallery, calls):
 
 @pytest.mark.parametrize(("n", "rate"), [(229, 0.01), (230, 0.01), (1000, 0.01), (77, 0.3)])
 def test_the_allowed_false_alarms_are_those_of_the_binomial(n, rate):
-    allowed = [k for k in range(n) if binom.cdf(k, n, rate) <= 0.1]
-    assert allowed_false_alarms(n, rate, 0.9) == max(allowed, default=None)
+    counts = np.arange(n + 1)
+    assert np.array_equal(
+        is_within_rate(counts, n, rate, 0.9, 1), binom.cdf(counts, n, rate) <= 0.1
+    )
 
 
 @pytest.mark.parametrize("labelled", [False, True])
