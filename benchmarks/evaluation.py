@@ -11,6 +11,9 @@ from kaldi_mplda.formats.words import Words, interleaved
 _PEER = "paste -d' ' scores trials | cut -d' ' -f3,6 | compute-eer -"
 _PEER_NAME = "paste and compute-eer"
 _EVERYTHING = "--test-utt2snr=ark:utt2snr --utt2spk=ark:utt2spk"
+_SERVICE = (
+    "--test-utt2group=ark:utt2group --utt2spk=ark:utt2spk --false-alarm-rates=0.001 --ranks=1,5"
+)
 
 
 def rows(workdir: Path) -> list[Row]:
@@ -29,6 +32,7 @@ def rows(workdir: Path) -> list[Row]:
             ("evaluation, 5 million trials", "trials scores", 2.0),
             ("evaluation, shuffled scores", "trials shuffled", 0),
             ("evaluation, SNR bands and intervals", f"{_EVERYTHING} trials scores", 0),
+            ("evaluation, groups, safe thresholds and ranks", f"{_SERVICE} trials scores", 0),
         ]
     ]
 
@@ -57,6 +61,7 @@ def _simulate(folder: Path, n_speakers: int, n_tests: int) -> Path:
     tests = [f"spk{i % n_speakers:05d}-utt{i:06d}" for i in range(n_tests)]
     sides = Keys("", speakers), Keys("", tests)
     (folder / "utt2spk").write_text("".join(f"{key} {key[:8]}\n" for key in tests))
+    (folder / "utt2group").write_text("".join(f"{key} group{key[7]}\n" for key in tests))
     (folder / "utt2snr").write_text("".join(f"{key} {rng.uniform(0, 40):.2f}\n" for key in tests))
     noise, n_trials = rng.normal(0, 4, 1_000_003), n_speakers * n_tests
     # Stepping by a large prime visits every trial once, and scatters both sides.
