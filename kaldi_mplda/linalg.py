@@ -12,6 +12,7 @@ from kaldi_mplda.parallel import parallel_imap
 
 # Variances below this share of the mean variance are rounding error, or as good as that.
 VARIANCE_FLOOR = 1e-6
+VECTORS_PER_DIMENSION = 2  # A covariance that has fewer vectors than this cannot stand alone.
 
 
 def symmetric(matrix: Floats) -> Floats:
@@ -28,7 +29,7 @@ def weighted_scatter(x: Floats, weights: Floats) -> Floats:
 
     def part(rows: slice) -> Floats:
         own, total = weights[rows].astype(x.dtype), np.zeros((x.shape[1],) * 2)
-        for sign in (1, -1):  # a product with its own transpose takes half the time
+        for sign in (1, -1):  # A product with its own transpose takes half the time.
             if len(chosen := np.flatnonzero(sign * own > 0)):
                 scaled = x[rows][chosen] * np.sqrt(sign * own[chosen, None])
                 total += sign * (scaled.T @ scaled)
@@ -75,14 +76,25 @@ def _triangular_inverse(lower: Floats) -> Floats:
     return np.block([[top, np.zeros_like(corner.T)], [corner, bottom]])
 
 
+def is_positive_definite(matrix: Floats) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 def floored(covariance: Floats, floor: float) -> Floats:
     """Raise every eigenvalue to at least `floor`."""
-    try:
-        np.linalg.cholesky(covariance - floor * np.eye(len(covariance)))
-    except np.linalg.LinAlgError:
-        values, vectors = spectrum(covariance)
-        return symmetric((vectors * np.maximum(values, floor)) @ vectors.T)
-    return covariance
+    if is_positive_definite(covariance - floor * np.eye(len(covariance))):
+        return covariance
+    values, vectors = spectrum(covariance)
+    return symmetric((vectors * np.maximum(values, floor)) @ vectors.T)
+
+
+def variances_along(covariances: Floats, basis: Floats) -> Floats:
+    """The diagonal of Aᵀ C A for a basis A, and one covariance C or a stack."""
+    return (covariances @ basis * basis).sum(axis=-2)
 
 
 def toward_isotropy(covariance: Floats, share: float) -> Floats:
@@ -104,7 +116,7 @@ def scaled_to_length(x: Floats, variances: Floats | float | None = None) -> Floa
             return row_dots(x if variances is None else x / variances, x)
 
     squares = squared_lengths(x)
-    if not ((squares > 1e-30) & (squares < 1e30)).all():  # they may have overflowed, or vanished
+    if not ((squares > 1e-30) & (squares < 1e30)).all():  # They overflowed, or vanished.
         peaks = abs(x).max(axis=1, keepdims=True)
         squares = squared_lengths(x := x / np.where(peaks > 0, peaks, 1))
     return x * np.sqrt(x.shape[1] / np.where(squares > 0, squares, 1))[:, None]

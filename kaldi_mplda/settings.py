@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 ALIGNMENTS = ("snr", "hard", "vector", "posteriors")
+COVARIANCES = ("shared", "full")
 POOLINGS = ("posterior", "average")
 
 
@@ -75,7 +76,7 @@ class TrainingSettings(_Checked):
     """How to train. None leaves a setting to the preset or to held-out speakers."""
 
     n_components: int | None = _setting(
-        "K; unset, it is 3, or 1 if held-out speakers prefer that",
+        "K; unset, it is 3",
         *(int, 1, MAX_COMPONENTS),
         option="num-components",
         advanced=False,
@@ -91,7 +92,7 @@ class TrainingSettings(_Checked):
         *(int, 0, MAX_DIMENSION),
     )
     n_iterations: int | None = _setting(
-        "EM iterations; unset, 10, or as few as held-out speakers need",
+        "EM iterations; unset, 10, or 1 for full covariances that are shrunk",
         *(int, 0, MAX_ITERATIONS),
         option="num-em-iters",
     )
@@ -108,9 +109,17 @@ class TrainingSettings(_Checked):
         advanced=False,
     )
     alignment: str | None = _setting(
-        "What weighs the components: snr (the default), hard, vector or posteriors",
+        "What weighs the components: snr (the SNR alone), hard, vector (no SNR) or posteriors. "
+        "Unset, it is a learned gate on all that is known, or snr if shrink=none",
         str,
         choices=ALIGNMENTS,
+        advanced=False,
+    )
+    covariance: str | None = _setting(
+        "shared (all components are diagonal in one basis) or full (the papers' matrices). "
+        "Unset, it is shared, or full for shrink=none, the paper preset and the hard decision",
+        str,
+        choices=COVARIANCES,
         advanced=False,
     )
     gate: str | None = _setting(
@@ -129,6 +138,9 @@ class TrainingSettings(_Checked):
     )
     snr_thresholds: "ArrayLike | None" = _setting(
         "For the hard decision: K-1 limits in dB, such as 12,25", list
+    )
+    balanced: bool | None = _setting(
+        "Limit the weight of the largest speakers; unset, true unless shrink=none", bool
     )
     power: float | None = _setting("Raise each raw value to this power, keeping its sign", low=0.1)
     mean_shrink: float | None = _setting(
@@ -217,9 +229,11 @@ PLAIN = TrainingSettings(
     preset="default",
     shrink="auto",
     alignment="snr",
+    covariance="full",
     pooling="posterior",
     gate="plain",
     calibrated=False,
+    balanced=False,
 )
 PAPER = TrainingSettings(
     n_factors=150,

@@ -6,10 +6,10 @@ from scipy.stats import multivariate_normal
 
 from kaldi_mplda import MixturePlda
 from kaldi_mplda.model.backend import MixtureBackend
-from kaldi_mplda.model.basic_steps import Centring, LengthNormalisation, Whitening
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import FullMixture, SharedMixture
 from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.model.steps import Centring, LengthNormalisation, Whitening
 
 
 def random_mixture(rng, size, dimension, factors, strength=1.0):

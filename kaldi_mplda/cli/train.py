@@ -22,7 +22,7 @@ def run(options: SimpleNamespace, *arguments: str) -> None:
     from kaldi_mplda import MixturePlda
     from kaldi_mplda.formats.joins import Grouping, join_tables, read_usable_vectors
     from kaldi_mplda.formats.model_file import model_bytes
-    from kaldi_mplda.training.train import needs_snr, takes_snr
+    from kaldi_mplda.training.train import needs_snr
 
     if len(arguments) not in (2, 3) or (len(arguments) == 2) != bool(options.utt2spk):
         raise NothingDone(
@@ -36,7 +36,7 @@ def run(options: SimpleNamespace, *arguments: str) -> None:
             "--utt2snr=ark:FILE is required (compute-snr writes it). With no audio to measure, "
             "choose --alignment=vector; --posteriors and --num-components=1 need no SNR either"
         )
-    columns = ["posteriors", "originals", "durations"] + ["snr"] * takes_snr(model)
+    columns = ["posteriors", "originals", "durations"] + ["snr"] * needs_snr(model)
     tables = given_tables(options, "", columns)
     with open_output(target) as stream:
         vectors = read_usable_vectors(rspecifier)

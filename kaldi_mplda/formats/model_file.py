@@ -17,6 +17,7 @@ from kaldi_mplda.formats.envelope import (
 )
 from kaldi_mplda.kaldi.objects import Reader, Writer
 from kaldi_mplda.limits import MAX_FACTORS, check_components, check_dimension
+from kaldi_mplda.linalg import is_positive_definite
 from kaldi_mplda.model.backend import (
     Backend,
     HardDecision,
@@ -26,13 +27,13 @@ from kaldi_mplda.model.backend import (
 )
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.kaldi_plda import KaldiPlda, as_kaldi
-from kaldi_mplda.model.mixture import FullMixture
+from kaldi_mplda.model.mixture import FullMixture, SharedMixture
 from kaldi_mplda.model.preprocessing import STEPS, Preprocessing
-from kaldi_mplda.model.quality import QualityModel, StoredCalibration
-from kaldi_mplda.model.step import Step
-from kaldi_mplda.settings import ALIGNMENTS, POOLINGS, as_options, from_options
+from kaldi_mplda.model.quality import N_FEATURES, QualityModel, StoredCalibration
+from kaldi_mplda.model.steps import Step
+from kaldi_mplda.settings import ALIGNMENTS, COVARIANCES, POOLINGS, as_options, from_options
 
-VERSION = 2
+VERSION = 3
 _KINDS = {kind.name: kind for kind in STEPS}
 # Version 1 always has three steps, which it writes first, and lists the others by these names.
 _VERSION_1_STEPS = {
@@ -48,7 +49,7 @@ def model_bytes(backend: Backend, binary: bool) -> bytes:
     """A model that came from Kaldi stays a `<Plda>`."""
     if isinstance(backend := backend.trained("to save"), KaldiBackend):
         return plda_bytes(as_kaldi(backend), binary)
-    gate, mixture = backend.gate, backend.mixture.full
+    gate, mixture = backend.gate, backend.mixture
     writer = begin_file("<MixturePlda>", VERSION, binary)
     writer.field("<Alignment>", backend.alignment)
     writer.field("<Pooling>", backend.pooling)
@@ -60,10 +61,14 @@ def model_bytes(backend: Backend, binary: bool) -> bytes:
     writer.field("<GateWeights>", gate.weights)
     writer.field("<GateMeans>", gate.means)
     writer.field("<GateStds>", gate.stds)
-    for k in range(len(mixture)):
-        writer.field("<Mean>", mixture.means[k])
-        writer.field("<Loadings>", mixture.loadings[k])
-        writer.field("<Residual>", mixture.residuals[k])
+    writer.field("<Covariance>", "shared" if isinstance(mixture, SharedMixture) else "full")
+    if isinstance(mixture, SharedMixture):
+        _write_arrays(writer, mixture)
+    else:
+        for k in range(len(mixture)):
+            writer.field("<Mean>", mixture.means[k])
+            writer.field("<Loadings>", mixture.loadings[k])
+            writer.field("<Residual>", mixture.residuals[k])
     if isinstance(backend, HardDecision):
         writer.field("<Thresholds>", backend.thresholds)
         for cohort in backend.level_cohorts:
@@ -120,21 +125,28 @@ def read_backend(reader: Reader) -> Backend:
     ranges = read_array(reader, "<TrainingRanges>", 2, 2)
     steps, dimension = _read_steps(reader, version)
     gate = _read_gate(reader)
-    mixture = _read_mixture(reader, len(gate.weights), dimension)
+    shared = version > 2 and read_choice(reader, "<Covariance>", COVARIANCES) == "shared"
+    mixture = (_read_shared if shared else _read_full)(reader, len(gate.weights), dimension)
     common = steps, mixture, gate, alignment, pooling, ranges
     backend = MixtureBackend(*common, settings=settings)
     if alignment == "hard":
         thresholds = checked_thresholds(reader.field("<Thresholds>").vector(), len(mixture))
         cohorts = [read_array(reader, "<Cohort>", None, len(steps.centre)) for _ in gate.weights]
         backend = HardDecision(*common, thresholds, tuple(cohorts), settings=settings)
-    if parts := reader.field("<Parts>").tokens() if version > 1 else []:
-        if parts[0] != "quality" or not set(parts[1:]) <= {"learned-gate", "calibration"}:
-            raise InputError("<Parts> may name quality, and after it learned-gate and calibration")
+    parts = reader.field("<Parts>").tokens() if version > 1 else []
+    if not set(parts) <= {"quality", "learned-gate", "calibration"}:
+        raise InputError("<Parts> may name only quality, learned-gate and calibration")
+    if "quality" in parts:
         quality = _read_arrays(reader, QualityModel, {"R": len(steps.centre) + 1})
-        stored = _read_arrays(reader, StoredCalibration, {}) if "calibration" in parts else None
-        backend = replace(
-            backend, quality=quality, learned_gate="learned-gate" in parts, calibration=stored
-        )
+        backend = replace(backend, quality=quality, learned_gate="learned-gate" in parts)
+    if "calibration" in parts:
+        # A calibration has a row for each feature of quality, or only the first, which is 1.
+        stored = _read_arrays(reader, StoredCalibration, {})
+        if len(stored.offset) not in (1, N_FEATURES if backend.quality else 1):
+            raise InputError(
+                f"<Offset> has {len(stored.offset)} rows, which <Parts> does not allow"
+            )
+        backend = replace(backend, calibration=stored)
     reader.field("</MixturePlda>")
     return backend
 
@@ -151,7 +163,7 @@ def _read_steps(reader: Reader, version: int) -> tuple[Preprocessing, int]:
         raise InputError("<Steps> has to start with centring")
     steps, sizes = list[Step](), dict[str, int]()
     for name in names:
-        if version == 1 and name == "power":  # it comes before the whitening
+        if version == 1 and name == "power":  # It comes before the whitening.
             steps.insert(
                 1, _read_arrays(reader, _KINDS[name], {"D": len(steps[0].arrays()["centre"])})
             )
@@ -183,7 +195,14 @@ def _read_gate(reader: Reader) -> Gate:
     return Gate(weights, means, stds)
 
 
-def _read_mixture(reader: Reader, size: int, dimension: int) -> FullMixture:
+def _read_shared(reader: Reader, size: int, dimension: int) -> SharedMixture:
+    mixture = _read_arrays(reader, SharedMixture, {"K": size, "D": dimension})
+    if mixture.residuals.min() <= 0:
+        raise InputError("<Residuals> holds a variance that is not positive")
+    return mixture
+
+
+def _read_full(reader: Reader, size: int, dimension: int) -> FullMixture:
     means, residuals = [], []
     loadings: list[Floats] = []
     for k in range(size):
@@ -194,10 +213,6 @@ def _read_mixture(reader: Reader, size: int, dimension: int) -> FullMixture:
         residuals.append(read_array(reader, "<Residual>", dimension, dimension))
         if loadings[k].shape[1] > MAX_FACTORS:
             raise InputError(f"there are more speaker factors than the limit, {MAX_FACTORS}")
-        try:
-            np.linalg.cholesky(residuals[k])
-        except np.linalg.LinAlgError:
-            raise InputError(
-                f"the residual of component {k + 1} is not positive definite"
-            ) from None
+        if not is_positive_definite(residuals[k]):
+            raise InputError(f"the residual of component {k + 1} is not positive definite")
     return FullMixture(np.array(means), np.array(loadings), np.array(residuals))

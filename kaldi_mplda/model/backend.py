@@ -8,11 +8,11 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import InputError, warn
-from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Whitening
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import Mixture
 from kaldi_mplda.model.preprocessing import Preprocessing
 from kaldi_mplda.model.quality import QualityModel, StoredCalibration
+from kaldi_mplda.model.steps import Centring, Lda, LengthNormalisation, Whitening
 from kaldi_mplda.parallel import cached_property
 from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.utterances import Utterances

@@ -7,10 +7,10 @@ import numpy as np
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError, warn
 from kaldi_mplda.model.backend import KaldiBackend, MixtureBackend
-from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Power, Whitening
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.model.steps import Centring, Lda, LengthNormalisation, Power, Whitening
 from kaldi_mplda.settings import TrainingSettings
 
 

@@ -3,9 +3,8 @@
 None of them may store anything that stands for one training speaker: people share model files.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,29 +21,29 @@ from kaldi_mplda.errors import InputError
 from kaldi_mplda.linalg import (
     diagonalise,
     gram,
-    log_normalised,
+    log_sum_exp,
     row_dots,
     scaled_to_length,
     toward_isotropy,
     weighted_scatter,
 )
-from kaldi_mplda.model.step import Step, stored
-from kaldi_mplda.settings import TrainingSettings
+from kaldi_mplda.model.mixture import FullMixture, SharedMixture
+from kaldi_mplda.model.steps import Step, stored
 
-if TYPE_CHECKING:
-    from kaldi_mplda.training.training_set import TrainingSet
+CLUSTER_SPEAKERS = 10  # A stored mean is the average of at least this many speakers.
+_CLUSTERS = 32  # More clusters cost time in scoring, and gain little.
 
-CLUSTER_SPEAKERS = 10  # the fewest speakers that a stored mean may be the average of
-_CLUSTERS = 32
-_DIRECTIONS = 3
-_BETWEEN_WEIGHT = 0.6
-_LANDMARKS = 512
-_NEAREST_SHARE = 0.025
-_MAX_DEVIATIONS = 3
+# Local whitening: how many speaker directions it goes by, the weight of the speaker covariance
+# beside the residual, the shrinkage that keeps each invertible, and how fast a slope is trusted.
+_DIRECTIONS, _BETWEEN_WEIGHT, _INVERTIBLE_SHRINKS, _TRUST_RATE = 3, 0.6, (0.05, 0.1), 3
+
+# Crowding: how many imaginary speakers there are, the share of them that counts as near, and the
+# most spreads by which a vector is taken to differ from the usual one.
+_LANDMARKS, _NEAREST_SHARE, _MAX_DEVIATIONS = 512, 0.025, 3
 
 
-def cluster_speakers(means: Floats, most: int) -> Ints:
-    """Label speakers (S, D), at least `CLUSTER_SPEAKERS` to a cluster if there are so many.
+def cluster_speakers(means: Floats, most: int, least: int = CLUSTER_SPEAKERS) -> Ints:
+    """Sort speakers (S, D) into at `most` so many clusters, of at `least` so many speakers.
 
     The largest cluster is cut across its main direction, again and again. K-means would grow
     each cluster around one speaker, whom its centre would then resemble.
@@ -52,13 +51,13 @@ def cluster_speakers(means: Floats, most: int) -> Ints:
     labels = np.zeros(len(means), np.intp)
     for new in range(1, most):
         rows = np.flatnonzero(labels == np.bincount(labels).argmax())
-        if len(rows) < 2 * CLUSTER_SPEAKERS:
+        if len(rows) < 2 * least:
             break
         x = means[rows] - means[rows].mean(axis=0)
         heights = shuffle_keys(x) - 0.5
-        for _ in range(10):  # the power method
+        for _ in range(10):  # This is the power method.
             heights = x @ (heights @ x) / (np.linalg.norm(heights @ x) or 1)
-        cut = np.clip((heights < 0).sum(), CLUSTER_SPEAKERS, len(rows) - CLUSTER_SPEAKERS)
+        cut = np.clip((heights < 0).sum(), least, len(rows) - least)
         labels[rows[np.argsort(heights)[cut:]]] = new
     return labels
 
@@ -71,46 +70,24 @@ class LocalCentring(Step):
     """
 
     name = "local-centring"
-    candidates = (TrainingSettings(local_centring=0.7),)
     keys: Floats = stored("<ClusterKeys>", "C D")
     log_sizes: Floats = stored("<ClusterLogSizes>", "C")
     shifts: Floats = stored("<ClusterShifts>", "C D")
 
     @classmethod
-    def suits(cls, data: "TrainingSet") -> bool:
-        """The few clusters of a small set help its own held-out speakers, and harm any others."""
-        return data.corpus.n_speakers >= 6 * CLUSTER_SPEAKERS
-
-    @classmethod
-    def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:
-        if not settings.local_centring:
-            return None
-        y, speakers = data.sample(1000, 20)
+    def fit(cls, y: Floats, speakers: Ints, share: float) -> "LocalCentring":
         means, weights = group_means(y, speakers), 1 / np.bincount(speakers)[speakers]
         labels = cluster_speakers(means, _CLUSTERS)
         centres = group_means(means, labels)
-        # Sharpness: one unit of the softmax is the spread of dot products between strangers.
+        # One unit of the softmax is the spread of dot products between strangers.
         spread = float(np.linalg.norm(weighted_scatter(y, weights) / len(means)))
         keys = scaled_to_length(centres) / spread
-        return cls(keys, np.log(np.bincount(labels)), settings.local_centring * centres)
-
-    def anonymous(self, x: Floats) -> Step:
-        """Merge each cluster of too few speakers into its nearest."""
-        keys, sizes, shifts = self.keys.copy(), np.exp(self.log_sizes), self.shifts.copy()
-        while len(sizes) > 1 and sizes[small := sizes.argmin()] < CLUSTER_SPEAKERS - 0.5:
-            rest = np.arange(len(sizes)) != small
-            near = np.where(rest, keys @ keys[small], -np.inf).argmax()
-            sizes[near] += sizes[small]
-            shifts[near] += sizes[small] / sizes[near] * (shifts[small] - shifts[near])
-            keys[near] = (
-                shifts[near] * np.linalg.norm(keys[near]) / (np.linalg.norm(shifts[near]) or 1)
-            )
-            keys, sizes, shifts = keys[rest], sizes[rest], shifts[rest]
-        return LocalCentring(keys, np.log(sizes), shifts)
+        return cls(keys, np.log(np.bincount(labels)), share * centres)
 
     def __call__(self, y: Floats) -> Floats:
-        weights = np.exp(log_normalised(y @ self.keys.T + self.log_sizes))
-        return scaled_to_length(y - weights @ self.shifts)
+        nearness = self.keys @ y.T + self.log_sizes[:, None]
+        weights = np.exp(nearness - log_sum_exp(nearness.copy()))
+        return scaled_to_length(y - weights.T @ self.shifts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,25 +100,22 @@ class LocalWhitening(Step):
     """
 
     name = "local-whitening"
-    seen_by_em = False
-    candidates = (TrainingSettings(local_whitening=0.15),)
     centre: Floats = stored("<BendCentre>", "D")
     axes: Floats = stored("<BendAxes>", "J D")
     slopes: Floats = stored("<BendSlopes>", "D JD")
 
     @classmethod
-    def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:
-        if not (strength := settings.local_whitening):
-            return None
-        (y, speakers), plda = data.sample(1000, 20), data.estimate(settings, True)
-        residual = toward_isotropy(plda.residuals[0], 0.05)
-        psi, basis = diagonalise(residual, toward_isotropy(gram(plda.loadings[0]), 0.1))
+    def fit(cls, y: Floats, speakers: Ints, plda: FullMixture, strength: float) -> Step | None:
+        """The result is None if every slope is within its sampling error."""
+        covariances = plda.residuals[0], gram(plda.loadings[0])
+        residual, between = map(toward_isotropy, covariances, _INVERTIBLE_SHRINKS)
+        psi, basis = diagonalise(residual, between)
         u, sizes = map_rows(partial(np.dot, b=basis.astype(y.dtype)), y), np.bincount(speakers)
         shares, means = np.sqrt(sizes) / np.sqrt(sizes).sum(), group_means(u, speakers)
         r, centre = np.subtract(u, means.astype(u.dtype)[speakers], out=u), shares @ means
         z = means - centre
         spreads = np.sqrt(shares @ z[:, :_DIRECTIONS] ** 2) + 1e-30
-        kinds = shares[:, None] * z[:, :_DIRECTIONS] / spreads  # weighted; mean 0, variance 1
+        kinds = shares[:, None] * z[:, :_DIRECTIONS] / spreads
         z[:, :_DIRECTIONS] = 0
 
         def within(weights: Floats) -> Floats:
@@ -159,7 +133,7 @@ class LocalWhitening(Step):
         back, kept, slopes = basis.T @ residual, [], []
         for j, kind in enumerate(kinds.T):
             slope = within(kind)
-            trust = min(3 * (1 - kind**2 @ distances / ((slope**2).sum() + 1e-300)), 1)
+            trust = min(_TRUST_RATE * (1 - kind**2 @ distances / ((slope**2).sum() + 1e-300)), 1)
             if trust > 0:
                 slope -= _BETWEEN_WEIGHT * gains * ((z.T * kind) @ z)
                 size = strength * trust * psi[j] / (1 + psi[j]) / spreads[j]
@@ -184,8 +158,6 @@ class Crowding(Step):
     """
 
     name = "crowding"
-    seen_by_em = False
-    candidates = (TrainingSettings(crowding=0.06, crowding_own=0.5),)
     landmarks: Floats = stored("<Landmarks>", "L D")
     biases: Floats = stored("<LandmarkBiases>", "L")
     axes: Floats = stored("<OwnAxes>", "N D")
@@ -197,16 +169,16 @@ class Crowding(Step):
             raise InputError("crowding needs 2 landmarks, a positive spread and a strength up to 1")
 
     @classmethod
-    def fit(cls, data: "TrainingSet", settings: TrainingSettings) -> Step | None:
-        if not settings.crowding:
-            return None
-        (y, speakers), plda = data.sample(1000, 20), data.mixture(settings, True)
-        psi = plda.bases.psi[0]
-        axes = plda.bases.axes[0] * np.sqrt(1 + psi)  # in which the residual is I
-        cross = psi / (1 + 2 * psi)  # llr(u, v) = Σ cross u v - Σ square (u² + v²) + constant
-        square, centre = cross * psi / (2 + 2 * psi), plda.means[0] @ axes
+    def fit(
+        cls, y: Floats, speakers: Ints, plda: SharedMixture, strength: float, own_weight: float
+    ) -> "Crowding":
+        # Along these axes the residual is I, and llr(u, v) = Σ cross u v - Σ square (u² + v²) + c.
+        spreads = np.sqrt(plda.residuals[0])
+        axes, psi = plda.basis / spreads, (plda.loadings[0] / spreads) ** 2
+        cross = psi / (1 + 2 * psi)
+        square, centre = cross * psi / (2 + 2 * psi), plda.means[0] / spreads
         people = _imaginary_speakers(group_means(y, speakers)) @ axes - centre
-        roots = np.sqrt((settings.crowding_own or 0) * square)
+        roots = np.sqrt(own_weight * square)
         arrays = (
             people * cross @ axes.T,
             -people * cross @ centre - people**2 @ square,
@@ -214,29 +186,18 @@ class Crowding(Step):
             centre * roots,
         )
         seen = cls(*arrays, np.ones(3)).measure(thinned(y, 2000))
-        return cls(*arrays, np.array([seen.mean(), max(seen.std(), 1e-3), settings.crowding]))
+        return cls(*arrays, np.array([seen.mean(), max(seen.std(), 1e-3), strength]))
 
     def __call__(self, y: Floats) -> Floats:
         mean, spread, strength = self.scaling
         deviations = np.clip((self.measure(y) - mean) / spread, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
         return y * np.exp(strength * deviations)[:, None]
 
-    def anonymous(self, x: Floats) -> Step:
-        """Draw new landmarks, and scale their measure to match the old one."""
-        scale = self.landmarks.std() / (self.biases.std() or 1)
-        drawn = _imaginary_speakers(np.column_stack([self.landmarks, scale * self.biases]))
-        new = replace(self, landmarks=drawn[:, :-1].copy(), biases=drawn[:, -1] / (scale or 1))
-        (mean, spread, strength), (before, after) = (
-            self.scaling,
-            (s.measure(x) for s in (self, new)),
-        )
-        return replace(new, scaling=np.array([mean + (after - before).mean(), spread, strength]))
-
     def measure(self, y: Floats) -> Floats:
         scores = y @ self.landmarks.T + self.biases
         count = min(max(3, round(_NEAREST_SHARE * len(self.biases))), len(self.biases) - 1)
         scores.partition(-count - 1, axis=1)
-        best = scores[:, -count - 1 :]  # the very best is too much a matter of chance
+        best = scores[:, -count - 1 :]  # The very best is too much a matter of chance.
         own = y @ self.axes.T - self.centre
         return (best.sum(axis=1) - best.max(axis=1)) / count - row_dots(own, own)
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, Ints, group_rows
 from kaldi_mplda.errors import InputError
-from kaldi_mplda.linalg import diagonalise, gram, symmetric
+from kaldi_mplda.linalg import diagonalise, gram, symmetric, variances_along
 from kaldi_mplda.model.bases import Bases
 from kaldi_mplda.model.evidence import Evidence
+from kaldi_mplda.model.steps import stored
 from kaldi_mplda.parallel import cached_property
 
 
@@ -54,7 +55,7 @@ class FullMixture:
         between = gram(self.loadings)
         with _invertible():
             basis = diagonalise(self.residuals.mean(axis=0), between.mean(axis=0))[1]
-        speaker, residual = ((c @ basis * basis).sum(axis=1) for c in (between, self.residuals))
+        speaker, residual = (variances_along(c, basis) for c in (between, self.residuals))
         loadings = np.sqrt(np.maximum(speaker, 0))
         return SharedMixture(basis, self.means @ basis, loadings, residual)
 
@@ -105,10 +106,10 @@ class SharedMixture:
         residuals: (K, D) s.
     """
 
-    basis: Floats
-    means: Floats
-    loadings: Floats
-    residuals: Floats
+    basis: Floats = stored("<Basis>", "D D")
+    means: Floats = stored("<Means>", "K D")
+    loadings: Floats = stored("<Loadings>", "K D")
+    residuals: Floats = stored("<Residuals>", "K D")
 
     def __len__(self) -> int:
         return len(self.means)

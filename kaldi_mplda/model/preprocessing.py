@@ -6,20 +6,20 @@ from itertools import takewhile
 from typing import TypeVar
 
 from kaldi_mplda.arrays import Floats
-from kaldi_mplda.model.basic_steps import (
+from kaldi_mplda.model.local_steps import Crowding, LocalCentring, LocalWhitening
+from kaldi_mplda.model.steps import (
     SINGLE_PRECISION_GAIN,
     Centring,
     Lda,
     LengthNormalisation,
     LinearStep,
     Power,
+    Step,
     Whitening,
 )
-from kaldi_mplda.model.local_steps import Crowding, LocalCentring, LocalWhitening
-from kaldi_mplda.model.step import Step
 from kaldi_mplda.parallel import cached_property
 
-# Every kind of step, in the order in which training fits them and vectors pass through them.
+# These are all the kinds of step, in the order in which training puts them.
 STEPS: tuple[type[Step], ...] = (
     Centring,
     Power,

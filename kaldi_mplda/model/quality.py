@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, map_rows
-from kaldi_mplda.linalg import row_dots
-from kaldi_mplda.model.step import stored
+from kaldi_mplda.linalg import scaled_to_length
+from kaldi_mplda.model.steps import stored
 from kaldi_mplda.utterances import Utterances, noise_share
 
 MEASURES = ("noise", "duration", "distinctness", "reliability")
@@ -49,14 +49,14 @@ class QualityModel:
         """(n, 4). `centre` is the mean of the raw vectors."""
 
         def regress(vectors: Floats) -> Floats:
-            centred = vectors - centre
-            return centred @ self.weights[:, :-1].T / _lengths(centred) + self.weights[:, -1]
+            unit = directions(vectors, centre)
+            return unit @ self.weights[:, :-1].T.astype(unit.dtype) + self.weights[:, -1]
 
         measures = map_rows(regress, utterances.vectors)
         known = (table_measures(utterances) - self.tables[0]) * self.tables[1]
-        surprises = np.nan_to_num(known.clip(*self.limits[:, :2]) - measures[:, :2])
-        measures[:, :2] += surprises
-        measures[:, 3] += surprises @ self.slopes
+        differences = np.nan_to_num(known.clip(*self.limits[:, :2]) - measures[:, :2])
+        measures[:, :2] += differences
+        measures[:, 3] += differences @ self.slopes
         return measures.clip(*self.limits)
 
     def effective_snr(self, measures: Floats) -> Floats:
@@ -70,12 +70,8 @@ def directions(vectors: Floats, centre: Floats) -> Floats:
     Their length is left out on purpose: an extractor gives the speech that it was trained on,
     which the back end is usually trained on too, other lengths than it gives new speech.
     """
-    centred = vectors - centre
-    return np.divide(centred, _lengths(centred), out=centred)
-
-
-def _lengths(x: Floats) -> Floats:
-    return np.sqrt(row_dots(x, x))[:, None] + 1e-300
+    unit = scaled_to_length(vectors - centre.astype(vectors.dtype))
+    return np.multiply(unit, unit.shape[1] ** -0.5, out=unit)
 
 
 def table_measures(utterances: Utterances) -> Floats:
@@ -86,7 +82,7 @@ def table_measures(utterances: Utterances) -> Floats:
 
 
 def features(measures: Floats) -> Floats:
-    """(n, 6) what a stored calibration sees of each side: 1, the measures, and reliability²."""
+    """(n, 6) what a calibration may see of each side: 1, the measures, and reliability²."""
     return np.column_stack([np.ones(len(measures)), measures, (measures[:, 3] ** 2 - 1) / 2])
 
 
@@ -95,11 +91,12 @@ class StoredCalibration:
     """The map from a model's raw scores to log-likelihood ratios, fitted on held-out speakers.
 
     With e and t the `features` of the two sides, x = exp(e' A t) (score - pivot) + e' B t, and the
-    ratio is exp(x) + exp(floor).
+    ratio is exp(x) + exp(floor). Training gives F = 1, so that x is a straight line in the score.
+    Files of format version 2 have all F = 6 features.
 
     Attributes:
         pivot, floor: (1,) each.
-        log_slope, offset: (6, 6) A and B, which are symmetric.
+        log_slope, offset: (F, F) A and B, which are symmetric.
         several: (2, 6) for pooled speakers and for means, a and then b. An enrolment of r
             recordings in n utterances has x exp(a · c) + b · c, where c = (1, 1 / r, 1 / n).
         impostors: (2, 7) the mean of the highest `TOP_SHARES` of an utterance's x against other
@@ -108,7 +105,7 @@ class StoredCalibration:
 
     pivot: Floats = stored("<Pivot>", "1")
     floor: Floats = stored("<Floor>", "1")
-    log_slope: Floats = stored("<LogSlope>", "6 6")
-    offset: Floats = stored("<Offset>", "6 6")
+    log_slope: Floats = stored("<LogSlope>", "F F")
+    offset: Floats = stored("<Offset>", "F F")
     several: Floats = stored("<Several>", "2 6")
     impostors: Floats = stored("<Impostors>", "2 7")

@@ -15,9 +15,16 @@ POOLED, MEANS, SINGLE = 0, 1, 2
 class CalibratedScorer:
     def __init__(self, raw: RawScorer, backend: Backend, calibration: StoredCalibration) -> None:
         self.speakers, self._raw, self._backend = raw.speakers, raw, backend
-        self._pivot = float(calibration.pivot[0])
-        self._measures, ways, counts = describe(backend, raw.speakers)
-        self._terms = enroll_terms(calibration, self._measures, ways, counts)
+        self._pivot, self._by_quality = float(calibration.pivot[0]), len(calibration.offset) > 1
+        self._own = self._features(raw.speakers)
+        # These are e'A and e'B, with the correction for several utterances folded in.
+        ways, counts = enrolment_sizes(raw.speakers)
+        corrections = np.vstack([calibration.several, np.zeros(6)])[ways].reshape(-1, 2, 3)
+        log_factors, shifts = np.einsum("ijk,ik->ji", corrections, counts)
+        first = np.eye(len(calibration.offset))[0]
+        self._log_slope = self._own @ calibration.log_slope + np.outer(log_factors, first)
+        self._offset = self._own @ calibration.offset * np.exp(log_factors)[:, None]
+        self._offset += np.outer(shifts, first)
 
     def matrix(self, test: Utterances) -> Floats:
         return self._prepared(test).apply_matrix(self._raw.matrix(test), overwrite=True)
@@ -27,34 +34,25 @@ class CalibratedScorer:
         return self._prepared(test).apply_pairs(scores, np.array([enroll_rows, test_rows]).T)
 
     def _prepared(self, test: Utterances | None) -> PreparedCalibration:
-        measures = self._measures if test is None else self._backend.measure(test)
-        return PreparedCalibration(self._pivot, None, *self._terms, features(measures))
+        tested = self._own if test is None else self._features(Speakers.of(test))
+        return PreparedCalibration(self._pivot, None, self._log_slope, self._offset, tested)
+
+    def _features(self, speakers: Speakers) -> Floats:
+        """Those of each speaker's mean measures. A single row stands for every speaker."""
+        if not self._by_quality:
+            return np.ones((1, 1))
+        weights = speakers.copy_weights()[:, None]
+        sums = speakers.sum(weights * self._backend.measure(speakers.utterances))
+        return features(sums / speakers.sum(weights))
 
 
-def describe(backend: Backend, speakers: Speakers) -> tuple[Floats, Ints, Floats]:
-    """Each speaker's mean measures, how it was enrolled, and its c (see `StoredCalibration`)."""
-    weights, counts = speakers.copy_weights(), speakers.utterances.counts
-    totals = speakers.sum(weights)
-    measures = (
-        speakers.sum(weights[:, None] * backend.measure(speakers.utterances)) / totals[:, None]
-    )
-    if counts is None:
-        ways, sizes = np.where(speakers.sizes > 1, POOLED, SINGLE), [totals, speakers.sizes]
-    else:
+def enrolment_sizes(speakers: Speakers) -> tuple[Ints, Floats]:
+    """How each speaker was enrolled, and its c of `StoredCalibration`."""
+    if (counts := speakers.utterances.counts) is not None:
         ways, sizes = np.where(counts != 1, MEANS, SINGLE), [np.maximum(counts, 1)] * 2
-    return measures, ways, 1 / np.column_stack([np.ones(len(ways)), *sizes])
-
-
-def enroll_terms(
-    calibration: StoredCalibration, measures: Floats, ways: Ints, counts: Floats
-) -> tuple[Floats, Floats]:
-    """e'A and e'B, with the correction for several utterances folded in."""
-    several = np.vstack([calibration.several, np.zeros(6)])[ways].reshape(-1, 2, 3)
-    e, (log_factors, shifts) = features(measures), np.einsum("ijk,ik->ji", several, counts)
-    log_slope, offset = (
-        e @ calibration.log_slope,
-        e @ calibration.offset * np.exp(log_factors)[:, None],
-    )
-    log_slope[:, 0] += log_factors
-    offset[:, 0] += shifts
-    return log_slope, offset
+    elif speakers.one_each:
+        return np.array([SINGLE]), np.ones((1, 3))
+    else:
+        ways = np.where(speakers.sizes > 1, POOLED, SINGLE)
+        sizes = [speakers.sum(speakers.copy_weights()), speakers.sizes]
+    return ways, 1 / np.column_stack([np.ones(len(ways)), *sizes])

@@ -9,8 +9,8 @@ from kaldi_mplda.errors import InputError, memory_for
 from kaldi_mplda.limits import MAX_SEGMENTS
 from kaldi_mplda.linalg import spectrum
 from kaldi_mplda.model.backend import Cosine, KaldiBackend, MixtureBackend
-from kaldi_mplda.model.basic_steps import Lda
 from kaldi_mplda.model.kaldi_plda import transform_of
+from kaldi_mplda.model.steps import Lda
 from kaldi_mplda.scoring.scorer import PreparedSpeakers, Scorer
 from kaldi_mplda.utterances import Speakers, Utterances
 

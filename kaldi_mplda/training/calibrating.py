@@ -1,210 +1,140 @@
-"""Fit the calibration that a model stores, on the trials of held-out speakers."""
+"""Fit the calibration that a model stores, on the trials of held-out speakers.
+
+It is a rising function of the raw score, so it cannot change how single trials rank. What noise and
+shortness do to a score is left to the mixture's gate.
+"""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kaldi_mplda.arrays import Bools, Floats, Ints, group_means
+from kaldi_mplda.arrays import Bools, Floats, Ints, group_means, group_rows
 from kaldi_mplda.model.backend import MixtureBackend
-from kaldi_mplda.model.quality import N_FEATURES, TOP_SHARES, StoredCalibration, features
+from kaldi_mplda.model.quality import TOP_SHARES, StoredCalibration
 from kaldi_mplda.parallel import parallel_map
-from kaldi_mplda.scores.regression import Fit, PreparedCalibration, regress, thin_trials
-from kaldi_mplda.scoring.calibrated import (
-    MEANS,
-    POOLED,
-    SINGLE,
-    CalibratedScorer,
-    describe,
-    enroll_terms,
-)
+from kaldi_mplda.scores.regression import Fit, regress, thin_trials
+from kaldi_mplda.scoring.calibrated import enrolment_sizes
 from kaldi_mplda.scoring.scorer import kernel_of, raw_scorer
 from kaldi_mplda.training.held_out import HeldOut
 from kaldi_mplda.utterances import Speakers
 
 log = logging.getLogger(__name__)
 
-_TRIALS_PER_CLASS = 12_000
-# The quality terms are fitted for few false alarms; the overall scale is then set evenly.
-_QUALITY_PRIOR, _QUALITY_RIDGE = 0.1, 0.01
-_PRIOR_SPEAKERS = 40
-_SPEAKERS_FOR_ALL_TERMS = 60  # fewer would take their own quirks for signs of quality
-# Where a system runs, a speaker's recordings differ in ways that no training set shows. So this
-# share of the target trials is moved, each by a random part of the way, toward an impostor's score.
-_WEAKENED = 0.15
+Tested = list[tuple[MixtureBackend, HeldOut]]
+"""Models, each with speakers whom it has not seen."""
+
+_TRIALS_PER_CLASS = 6000
+_LARGEST_ENROLMENT = 8  # Held-out speakers are enrolled with up to this many recordings.
+# The fit is best at this prior, since thresholds are mostly set for few false alarms.
+_TARGET_PRIOR = 0.05
+# Where a system runs, about this share of targets fails in ways that no training set shows.
+_FAILING_TARGETS = 0.03
+# A few speakers seldom include the hardest impostors, so ratios fall by this over their number.
+_CAUTION = 5.0
 
 
 @dataclass(frozen=True)
 class _Trials:
-    """Raw scores, and for each what `describe` says of the enrolment and the test's measures."""
+    """Raw scores, with each one's enrolled speaker and the c of its enrolment."""
 
     scores: Floats
     is_target: Bools
-    weights: Floats
-    enroll: Floats
+    speakers: Ints
     counts: Floats
-    test: Floats
 
 
-def fit_stored_calibration(folds: list[tuple[MixtureBackend, HeldOut]]) -> StoredCalibration:
-    """Each fold is a model, and speakers whom it has not seen."""
-    n_speakers = sum(held.corpus.n_speakers for _, held in folds)
-    singles, pooled, means = zip(
-        *parallel_map(lambda fold: list(_score(*fold)), folds), strict=True
-    )
-    trials = _sampled(singles)
-    used = np.ones(N_FEATURES, bool)
-    if n_speakers < _SPEAKERS_FOR_ALL_TERMS and (quality := folds[0][0].quality):
-        used[1:] = False
-        used[1] = "snr" in quality.columns
-    upper = np.nonzero(np.triu(np.outer(used, used)))
-    e, t = features(trials.enroll), features(trials.test)
-    terms = (e[:, upper[0]] * t[:, upper[1]] + e[:, upper[1]] * t[:, upper[0]]) / 2
-    fit = _regress(
-        _matched(trials, terms, n_speakers), terms, n_speakers, _QUALITY_PRIOR, _QUALITY_RIDGE
-    )
-    matrices = np.zeros((2, N_FEATURES, N_FEATURES))
-    matrices[:, upper[0], upper[1]] = fit.log_slope / 2, fit.offset / 2
-    matrices += matrices.transpose(0, 2, 1)
-    several = np.zeros((2, 6))
-    stored = StoredCalibration(
-        np.array([fit.pivot]), np.array([fit.floor]), matrices[0], matrices[1], several, np.empty(0)
-    )
-    stored = _rescaled(stored, trials, n_speakers, 1)
-    for way, parts in ((POOLED, pooled), (MEANS, means)):
-        several[way] = _correction(stored, _sampled(parts), n_speakers)
-    tops = parallel_map(lambda fold: _impostor_tops(stored, *fold), folds)
-    return replace(stored, impostors=np.mean(tops, axis=0))
+def fit_stored_calibration(tested: Tested) -> StoredCalibration:
+    fit = _fit_singles(tested)
 
+    def calibrated(scores: Floats) -> Floats:
+        return np.exp(fit.log_slope[0]) * (scores - fit.pivot) + fit.offset[0]
 
-def renew_calibration(
-    old: StoredCalibration, folds: list[tuple[MixtureBackend, HeldOut]]
-) -> StoredCalibration:
-    """Fit the overall slope and offset again, and trust them by the number of speakers."""
-    if not (folds := [fold for fold in folds if fold[1].usable]):
-        return old
-    n_speakers = sum(held.corpus.n_speakers for _, held in folds)
-    trials = _sampled(tuple(parallel_map(lambda fold: next(_score(*fold)), folds)))
-    renewed = _rescaled(old, trials, n_speakers, n_speakers / (n_speakers + _PRIOR_SPEAKERS))
-    factor = np.exp(renewed.log_slope[0, 0] - old.log_slope[0, 0])
-    shift = renewed.offset[0, 0] - factor * old.offset[0, 0]
-    log.info("Renewed the calibration: slope times %.2f, offset %+.2f.", factor, shift)
-    # Found speakers lack the targets that fail, so they cannot show the floor.
-    return replace(renewed, floor=old.floor, impostors=factor * old.impostors + shift)
+    def correction(parts: tuple[_Trials, ...]) -> Floats:
+        return _size_correction([replace(p, scores=calibrated(p.scores)) for p in parts], tested)
 
-
-def _rescaled(
-    old: StoredCalibration, trials: _Trials, n_speakers: int, trust: float
-) -> StoredCalibration:
-    """Fit the overall slope, offset and floor, and go this share of the way to the first two."""
-    fit = _regress(_calibrated(old, trials), np.ones((len(trials.scores), 1)), n_speakers)
-    log_slope, offset = old.log_slope.copy(), old.offset * np.exp(trust * fit.log_slope[0])
-    log_slope[0, 0] += trust * fit.log_slope[0]
-    offset[0, 0] += trust * (fit.offset[0] - np.exp(fit.log_slope[0]) * fit.pivot)
-    return replace(old, log_slope=log_slope, offset=offset, floor=np.array([fit.floor]))
-
-
-def _calibrated(stored: StoredCalibration, trials: _Trials) -> _Trials:
-    """The trials with x in place of their scores, as if each enrolment were one utterance."""
-    single = enroll_terms(stored, trials.enroll, np.full(len(trials.counts), SINGLE), trials.counts)
-    prepared = PreparedCalibration(float(stored.pivot[0]), None, *single, features(trials.test))
-    return replace(
-        trials, scores=prepared.apply_pairs(trials.scores, np.indices((len(trials.scores), 2))[0])
+    enrolled = zip(*parallel_map(lambda fold: _enrolled(*fold), tested), strict=True)
+    return StoredCalibration(
+        pivot=np.array([fit.pivot]),
+        floor=np.array([np.logaddexp(fit.floor, np.log(_FAILING_TARGETS))]),
+        log_slope=fit.log_slope[None],
+        offset=fit.offset[None],
+        several=np.array(parallel_map(correction, enrolled)),
+        impostors=calibrated(_impostor_tops(tested)),
     )
 
 
-def _impostor_tops(stored: StoredCalibration, backend: MixtureBackend, held: HeldOut) -> Floats:
-    """`impostors`, with the held-out speakers as one another's cohort."""
-    some = held.corpus.take(held.corpus.sample_rows(n_each=6))
-    utterances, whose, tops = some.utterances, some.speakers, []
-    raw = raw_scorer(kernel_of(backend), Speakers.of(utterances.take(slice(None, None, 3))))
-    scores = CalibratedScorer(raw, backend, stored).matrix(utterances)
-    scores[whose[::3, None] == whose] = -np.inf
-    for matrix in (scores, group_means(scores.T, whose).T):
+def _fit_singles(tested: Tested) -> Fit:
+    return _regress(parallel_map(lambda fold: _singles(*fold), tested), tested)
+
+
+def _impostor_tops(tested: Tested) -> Floats:
+    """`StoredCalibration.impostors` in raw scores, with the speakers as one another's cohort."""
+    return np.mean(parallel_map(lambda fold: _fold_tops(*fold), tested), axis=0)
+
+
+def _fold_tops(backend: MixtureBackend, held: HeldOut) -> Floats:
+    utterances, speakers, tops = held.corpus.utterances, held.corpus.speakers, []
+    probes = slice(None, None, 1 + len(speakers) // 256)
+    scores = raw_scorer(kernel_of(backend), Speakers.of(utterances.take(probes))).matrix(utterances)
+    scores[speakers[probes, None] == speakers] = -np.inf
+    for matrix in (scores, group_means(scores.T, speakers).T):
         ranked = -np.sort(-matrix)[:, : np.isfinite(matrix).sum(axis=1).min()]
-        tops.append(
-            [ranked[:, : int(np.ceil(share * ranked.shape[1]))].mean() for share in TOP_SHARES]
-        )
+        counts = np.ceil(TOP_SHARES * ranked.shape[1]).astype(int)
+        tops.append(ranked.mean(axis=0, dtype=float).cumsum()[counts - 1] / counts)
     return np.array(tops)
 
 
-def _correction(stored: StoredCalibration, trials: _Trials, n_speakers: int) -> Floats:
-    """A row of `several`."""
-    centre = np.append(0, trials.counts[:, 1:].mean(axis=0))
-    terms = trials.counts - centre
-    fit = _regress(_calibrated(stored, trials), terms, n_speakers)
+def _size_correction(parts: list[_Trials], tested: Tested) -> Floats:
+    """A row of `StoredCalibration.several`, from scores that are calibrated as single trials."""
+    counts = np.vstack([part.counts for part in parts])
+    centre = np.append(0, counts[:, 1:].mean(axis=0))
+    fit = _regress([replace(p, counts=p.counts - centre) for p in parts], tested)
     # The pivot's term, exp(a · c) × pivot, is all but linear in c.
-    offset = (
-        fit.offset
-        - np.linalg.lstsq(terms, np.exp(terms @ fit.log_slope) * fit.pivot, rcond=None)[0]
-    )
+    terms = np.unique(counts[:: 1 + len(counts) // 2000] - centre, axis=0)
+    pivots = np.linalg.lstsq(terms, np.exp(terms @ fit.log_slope) * fit.pivot, rcond=None)[0]
     shift = np.eye(3) - np.outer(centre, [1, 0, 0])
-    return np.concatenate([fit.log_slope @ shift, offset @ shift])
+    return np.concatenate([fit.log_slope @ shift, (fit.offset - pivots) @ shift])
 
 
-def _matched(trials: _Trials, terms: Floats, n_speakers: int) -> _Trials:
-    """Weigh the non-targets so that their qualities pair up as the targets' do.
-
-    One speaker's training utterances are often alike in length and noise. Left in, that would be
-    learnt as a sign of identity, which it is not where the system runs.
-    """
-    blank = np.zeros(len(terms))
-    odds = regress(
-        blank, trials.is_target, trials.weights, (terms[:, :1], terms), n_speakers
-    ).offset
-    return _balanced(trials, np.where(trials.is_target, 1, np.exp(np.clip(terms @ odds, -2, 2))))
-
-
-def _balanced(trials: _Trials, factors: Floats) -> _Trials:
-    weights = trials.weights * factors
-    return replace(
-        trials, weights=weights / np.bincount(trials.is_target, weights)[1 * trials.is_target]
+def _regress(parts: list[_Trials], tested: Tested) -> Fit:
+    """Fit the folds' trials, with a slope and an offset that are linear in their c."""
+    scores, is_target, counts = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("scores", "is_target", "counts")
     )
+    # A speaker with many trials weighs more than others, but not in proportion.
+    cells = [2 * part.speakers + part.is_target for part in parts]
+    weights = np.concatenate([np.bincount(own)[own] ** -0.5 for own in cells])
+    kept, shares = thin_trials(scores, is_target, _TRIALS_PER_CLASS)
+    weights, is_target, terms = shares * weights[kept], is_target[kept], counts[kept]
+    weights /= np.bincount(is_target, weights)[1 * is_target]
+    n_speakers = sum(held.corpus.n_speakers for _, held in tested)
+    fit = regress(scores[kept], is_target, weights, (terms, terms), n_speakers, _TARGET_PRIOR)
+    fit.offset[0] -= _CAUTION / n_speakers
+    return fit
 
 
-def _regress(
-    trials: _Trials, terms: Floats, n_speakers: int, p_target: float = 0.5, ridge: float = 1e-3
-) -> Fit:
-    return regress(
-        trials.scores,
-        trials.is_target,
-        trials.weights,
-        (terms, terms),
-        n_speakers,
-        p_target,
-        ridge,
-    )
+def _singles(backend: MixtureBackend, held: HeldOut) -> _Trials:
+    ones, speakers = np.ones((len(held.is_target), 1)), held.corpus.speakers[held.enrolled]
+    return _Trials(held.scores(backend), held.is_target, speakers, ones)
 
 
-def _score(backend: MixtureBackend, held: HeldOut) -> Iterator[_Trials]:
-    """The trials of single utterances, of pooled speakers and of means."""
-    test, recordings = held.corpus.utterances, held.corpus.recordings
-    measures, (rows, sizes) = backend.measure(test), _enrolments(held)
-    pooled = Speakers(test.take(rows), sizes)
-    owners = held.corpus.speakers[rows[pooled.starts]]
-    unused = np.ones((len(sizes), recordings.max() + 1), bool)
-    unused[pooled.owners, recordings[rows]] = False
-    allowed = unused[:, recordings] & (
-        held.clusters[owners, None] == held.clusters[held.corpus.speakers]
-    )
-    for speakers, whose, mask in (
-        (Speakers.of(test), held.corpus.speakers, held.trials),
-        (pooled, owners, allowed),
-        (Speakers.of(pooled.means()), owners, allowed),
-    ):
-        e, t = np.nonzero(mask)
-        enroll, _, counts = describe(backend, speakers)
-        prepare = kernel_of(backend)
-        scores = (
-            held.scores(backend)
-            if mask is held.trials
-            else raw_scorer(prepare, speakers).matrix(test)[e, t]
-        )
-        is_target = whose[e] == held.corpus.speakers[t]
-        cells = 2 * whose[e] + is_target  # so that no speaker weighs much more than another
-        weights = np.bincount(cells)[cells] ** -0.5
-        yield _Trials(scores, is_target, weights, enroll[e], counts[e], measures[t])
+def _enrolled(backend: MixtureBackend, held: HeldOut) -> list[_Trials]:
+    """The trials of pooled speakers, and those of their means."""
+    corpus, (rows, sizes) = held.corpus, _enrolments(held)
+    pooled = Speakers(corpus.utterances.take(rows), sizes)
+    owners = corpus.speakers[rows[pooled.starts]]
+    unused = np.ones((len(sizes), corpus.recordings.max() + 1), bool)
+    unused[pooled.owners, corpus.recordings[rows]] = False
+    alike = held.clusters[owners, None] == held.clusters[corpus.speakers]
+    e, t = np.nonzero(unused[:, corpus.recordings] & alike)
+    kernel, trials = kernel_of(backend), []
+    for speakers in (pooled, Speakers.of(pooled.means())):
+        scores = raw_scorer(kernel, speakers).matrix(corpus.utterances)[e, t].astype(float)
+        counts = np.broadcast_to(enrolment_sizes(speakers)[1], (len(sizes), 3))
+        trials.append(_Trials(scores, owners[e] == corpus.speakers[t], owners[e], counts[e]))
+    return trials
 
 
 def _enrolments(held: HeldOut) -> tuple[Ints, Ints]:
@@ -213,25 +143,26 @@ def _enrolments(held: HeldOut) -> tuple[Ints, Ints]:
     One has whole recordings with their copies, and the other one utterance of each recording.
     """
     corpus, groups = held.corpus, []
-    for speaker in range(corpus.n_speakers):
-        rows = np.flatnonzero(corpus.speakers == speaker)
+    for speaker, rows in group_rows(corpus.speakers):
         _, firsts, numbers = np.unique(
             corpus.recordings[rows], return_index=True, return_inverse=True
         )
-        spare = max(len(firsts) - 1, 1)
-        groups.append(rows[numbers <= speaker % min(spare, 8)])
-        groups.append(rows[firsts[-min(spare, 2 + speaker % 7) :]])
+        spare = min(max(len(firsts) - 1, 1), _LARGEST_ENROLMENT)
+        groups.append(rows[numbers <= speaker % spare])
+        groups.append(rows[firsts[-min(spare, 2 + speaker % _LARGEST_ENROLMENT) :]])
     return np.concatenate(groups), np.array([len(rows) for rows in groups])
 
 
-def _sampled(parts: tuple[_Trials, ...]) -> _Trials:
-    """Join the folds' trials, weaken some targets, and keep as many as the regression needs."""
-    whole = _Trials(
-        *(np.concatenate(c) for c in zip(*(vars(p).values() for p in parts), strict=True))
-    )
-    rng, scores, targets = np.random.default_rng(0), whole.scores, np.flatnonzero(whole.is_target)
-    impostors = rng.choice(scores[~whole.is_target], len(targets))
-    parts_of_the_way = np.maximum(1 - rng.random(len(targets)) / _WEAKENED, 0)
-    scores[targets] += parts_of_the_way * (impostors - scores[targets])
-    kept, weights = thin_trials(scores, whole.is_target, _TRIALS_PER_CLASS)
-    return _balanced(_Trials(*(column[kept] for column in vars(whole).values())), weights)
+def renew_calibration(old: StoredCalibration, tested: Tested, trust: float) -> StoredCalibration:
+    """Fit the slope and the offset again in a new domain, and go this share of the way to them."""
+    slope = np.exp(old.log_slope[0, 0])
+    line, impostors = np.array([slope, old.offset[0, 0] - slope * old.pivot[0]]), old.impostors
+    if tested := [fold for fold in tested if fold[1].usable]:
+        fit = _fit_singles(tested)
+        new = np.exp(fit.log_slope[0]) * np.array([1, -fit.pivot]) + [0, fit.offset[0]]
+        line = line + trust * (new - line)
+        impostors = impostors + trust * (np.polyval(new, _impostor_tops(tested)) - impostors)
+    log.info("The calibration is now %.2f times the raw score %+.2f.", *line)
+    # Speakers who were found by their scores lack the targets that fail, so the floor stays.
+    parts = np.zeros(1), old.floor, np.log(line[:1, None]), line[1:, None]
+    return StoredCalibration(*parts, old.several, impostors)

@@ -7,33 +7,51 @@
 n, F and S are the `counts`, `sums` and `scatters` of `Statistics`, and N_k = Σ_i n_ik.
 """
 
+import logging
+from dataclasses import replace
+
 import numpy as np
 
 from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.linalg import (
     VARIANCE_FLOOR,
     diagonalise,
-    floored,
     gram,
     inverse_root,
     spectrum,
     symmetric,
-    toward_isotropy,
 )
 from kaldi_mplda.model.mixture import FullMixture
 from kaldi_mplda.model.posterior import FactorPosterior, is_small
 from kaldi_mplda.parallel import parallel_imap, parallel_map
+from kaldi_mplda.progress import progress
+from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.statistics import Statistics
 
+log = logging.getLogger(__name__)
+
 _BLOCK_SPEAKERS = 256
-VECTORS_PER_DIMENSION = 2  # a covariance needs this many; with fewer it borrows
+
+
+def run_em(stats: Statistics, settings: TrainingSettings) -> FullMixture:
+    # S speakers span no more than S factors. The rest are zero, and are added afterwards.
+    n_factors = min(settings.n_factors or stats.means.shape[1], stats.means.shape[1])
+    mixture = initial_mixture(stats, min(n_factors, len(stats.counts)))
+    ties = (settings.tie_loadings or 0, settings.tie_residuals or 0) if len(mixture) > 1 else ()
+    for iteration in progress(range(settings.n_iterations or 0), "EM"):
+        mixture = em_step(stats, mixture, *ties)
+        if log.isEnabledFor(logging.DEBUG):
+            value = objective(stats, mixture) / stats.counts.sum()
+            log.debug("EM iteration %d: objective %.6f a vector", iteration + 1, value)
+    unused = (0, 0), (0, 0), (0, n_factors - mixture.loadings.shape[2])
+    return replace(mixture, loadings=np.pad(mixture.loadings, unused))
 
 
 def initial_mixture(stats: Statistics, n_factors: int) -> FullMixture:
     """Every component starts from the same pooled PLDA, so that all agree on what z means."""
     within, between = stats.covariances
-    within = _usable(within, stats)
-    if n_factors <= len(stats.counts) < len(within):  # the same, from the smaller side
+    within = stats.usable(within)
+    if n_factors <= len(stats.counts) < len(within):  # The smaller side gives the same.
         offsets = stats.speaker_offsets
         loading = offsets.T @ spectrum(gram(offsets @ inverse_root(within).T))[1][:, :n_factors]
     else:
@@ -51,7 +69,7 @@ def em_step(
     """Tying moves each V_k or Σ_k by that share toward a multiple of the pooled one."""
     cross, moments, prior = _expect(stats, mixture)
     totals = stats.counts.sum(axis=0)
-    borrowed = scarcity(stats) if len(mixture) > 1 else np.zeros(1)
+    borrowed = stats.scarcity
     loadings = _loadings(cross, moments, borrowed, tie_loadings)
     explained = (loadings @ moments - 2 * cross) @ np.swapaxes(loadings, 1, 2)
     residuals = _residuals(
@@ -71,12 +89,6 @@ def objective(stats: Statistics, mixture: FullMixture) -> float:
     total -= stats.counts.sum(axis=0) @ np.linalg.slogdet(2 * np.pi * mixture.residuals)[1]
     total -= (np.linalg.inv(mixture.residuals) * stats.scatters).sum()
     return float(total / 2)
-
-
-def scarcity(stats: Statistics) -> Floats:
-    """For each component, from 0 if it has enough vectors to stand alone to 1 if it has none."""
-    vectors = stats.counts.sum(axis=0) * stats.n_vectors / stats.counts.sum()
-    return np.maximum(0, 1 - vectors / (VECTORS_PER_DIMENSION * stats.means.shape[1]))
 
 
 def _projections(mixture: FullMixture) -> tuple[Floats, Floats]:
@@ -126,7 +138,7 @@ def _loadings(cross: Floats, moments: Floats, borrowed: Floats, tie: float) -> F
         if shared is None:
             return own
         scale = (shared * cross[k]).sum() / max((shared @ moments[k] * shared).sum(), 1e-300)
-        scale += borrowed[k] * (1 - scale)  # a few vectors cannot even tell the size
+        scale += borrowed[k] * (1 - scale)  # A few vectors cannot even tell the size.
         return (1 - ties[k]) * own + ties[k] * scale * shared
 
     return np.array(parallel_map(one, range(len(cross))))
@@ -135,7 +147,7 @@ def _loadings(cross: Floats, moments: Floats, borrowed: Floats, tie: float) -> F
 def _residuals(scatters: Floats, totals: Floats, ties: Floats, stats: Statistics) -> Floats:
     residuals = scatters / np.maximum(totals, 1e-300)[:, None, None]
     if ties.any():
-        shared = _usable(scatters.sum(axis=0) / totals.sum(), stats)
+        shared = stats.usable(scatters.sum(axis=0) / totals.sum())
         inverse = np.linalg.inv(shared)
         # One imaginary average vector keeps the scale sane for a component with next to none.
         sizes = np.maximum((scatters * inverse).sum(axis=(1, 2)), 0)
@@ -143,14 +155,4 @@ def _residuals(scatters: Floats, totals: Floats, ties: Floats, stats: Statistics
         scales = (sizes / average + 1) / (totals + 1)
         shares = ties[:, None, None]
         residuals = (1 - shares) * residuals + shares * scales[:, None, None] * shared
-    return np.array([_usable(residual, stats) for residual in residuals])
-
-
-def _usable(covariance: Floats, stats: Statistics) -> Floats:
-    """Keep a covariance invertible, however few or degenerate the vectors are."""
-    dimension = len(covariance)
-    unknown = max(0.0, 1 - stats.freedom / (VECTORS_PER_DIMENSION * dimension))
-    totals = stats.counts.sum(axis=0)
-    squares = np.trace(stats.scatters.sum(axis=0)) + totals @ (stats.means**2).sum(axis=1)
-    floor = VARIANCE_FLOOR * squares / totals.sum() / dimension
-    return floored(toward_isotropy(covariance, unknown), floor)
+    return np.array([stats.usable(residual) for residual in residuals])

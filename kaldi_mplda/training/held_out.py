@@ -1,37 +1,24 @@
-"""Hold training speakers out, and judge settings on them."""
+"""Hold training speakers out, and score the trials among them."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kaldi_mplda.arrays import (
-    Bools,
-    Floats,
-    Ints,
-    RowView,
-    group_means,
-    group_rows,
-    sample_rows,
-    thinned,
-)
+from kaldi_mplda.arrays import Floats, Ints, group_means, group_rows, sample_rows, thinned
 from kaldi_mplda.model.backend import MixtureBackend
 from kaldi_mplda.model.local_steps import cluster_speakers
-from kaldi_mplda.parallel import cached_property, parallel_map
+from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.scoring.scorer import kernel_of, raw_scorer
-from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.corpus import Corpus
-from kaldi_mplda.training.fitting import fit_backend
-from kaldi_mplda.training.training_set import TrainingSet
+from kaldi_mplda.training.fitting import Trainer
 from kaldi_mplda.utterances import Speakers
 
-MIN_SPEAKERS = 8
-_NARROWEST = 256
-_FOLD_SPEAKERS = 125
-_COSTLY_DIMENSION = 400
-_TEST_UTTERANCES = 12
-# From this many speakers on, a few can be spared to calibrate the final model itself.
-_AMPLE_SPEAKERS, _SPARED_SHARE, _MOST_SPARED = 2500, 0.05, 200
+MIN_SPEAKERS = 8  # Each of two folds then has a few impostors.
+HELD_OUT_SPEAKERS, _HELD_OUT_VECTORS = 125, 1500  # More would cost time and tell little more.
+_IMPOSTOR_CLUSTERS = 4  # A cluster is about as alike as speakers of one sex in one corpus.
+_FEWEST_ALIKE = 3
+# From this many speakers on, some can be spared to calibrate the final model itself.
+_AMPLE_SPEAKERS = 20 * HELD_OUT_SPEAKERS
 
 
 class HeldOut:
@@ -39,102 +26,76 @@ class HeldOut:
 
     As in real evaluations, impostors resemble the target: they come from its cluster of speakers.
     Copies of one recording never meet.
+
+    Attributes:
+        clusters: the cluster of each speaker.
+        enrolled, tested: the two rows of each trial. Each pair of utterances meets once.
     """
 
     def __init__(self, corpus: Corpus) -> None:
-        self.corpus = corpus = corpus.take(corpus.sample_rows(n_each=_TEST_UTTERANCES))
+        size = min(corpus.n_speakers, HELD_OUT_SPEAKERS)
+        self.corpus = corpus = corpus.take(corpus.sample_rows(size, _HELD_OUT_VECTORS // size))
         means = group_means(corpus.utterances.vectors, corpus.speakers)
-        self.clusters = cluster_speakers(means, min(len(means) // 20, 6))
-        clusters, recordings = self.clusters[corpus.speakers], corpus.recordings
-        self.trials: Bools = (clusters[:, None] == clusters) & (recordings[:, None] != recordings)
-        self._enrolled, tested = (corpus.speakers[side] for side in np.nonzero(self.trials))
-        self._is_target = self._enrolled == tested
+        self.clusters = cluster_speakers(means, _IMPOSTOR_CLUSTERS, _FEWEST_ALIKE)
+        self._blocks = []
+        for _, rows in group_rows(self.clusters[corpus.speakers]):
+            own = corpus.recordings[rows]
+            self._blocks.append((rows, np.nonzero(np.triu(own[:, None] != own))))
+        self.enrolled, self.tested = np.hstack([rows[np.array(at)] for rows, at in self._blocks])
+        self.is_target = corpus.speakers[self.enrolled] == corpus.speakers[self.tested]
 
     @property
     def usable(self) -> bool:
-        return bool(self._is_target.any() and not self._is_target.all())
+        return bool(self.is_target.any() and not self.is_target.all())
 
     def scores(self, backend: MixtureBackend) -> Floats:
-        """The raw score of each trial, row by row of `trials`."""
-        scores = np.empty(self.trials.shape, np.float32)
-        for _, rows in group_rows(self.clusters[self.corpus.speakers]):
+        """The raw score of each trial."""
+        kernel, scores = kernel_of(backend), []
+        for rows, trials in self._blocks:
             some = self.corpus.utterances.take(rows)
-            scores[np.ix_(rows, rows)] = raw_scorer(kernel_of(backend), Speakers.of(some)).matrix(
-                some
-            )
-        return scores[self.trials].astype(float)
+            scores.append(raw_scorer(kernel, Speakers.of(some)).matrix(some)[trials])
+        return np.concatenate(scores, dtype=float)
 
     def errors(self, backend: MixtureBackend) -> Floats:
-        """Each speaker's share of errors at the equal-error threshold, counted with a soft step."""
-        target, weights, scores = self._is_target, self._weights, self.scores(backend)
-        shares = weights / np.where(target, weights[target].sum(), weights[~target].sum())
-        order = np.argsort(scores)
-        crossing = np.searchsorted(np.cumsum(shares[order]), 1 - 1e-9)  # P_miss + 1 - P_fa = 1
-        threshold = scores[order[crossing : crossing + 2]].mean()
-        signs = np.where(target, 1, -1)
-        width = abs((signs * shares) @ scores) / 10 + 1e-30
-        wrong = (1 - np.tanh(signs * (scores - threshold) / width)) / 2
-        return np.bincount(self._enrolled, weights * wrong) / 2
+        """Each speaker's share of errors at the equal-error threshold, counted with a soft step.
 
-    @cached_property
-    def _weights(self) -> Floats:
-        """Each speaker's targets weigh as much as any other's, and so do its impostors."""
-        cells = 2 * self._enrolled + self._is_target
-        return 1 / np.bincount(cells)[cells]
+        Each speaker's targets weigh as much as any other's, and so do its impostors.
+        """
+        scores, target = self.scores(backend), self.is_target
+        targets, impostors = (np.sort(thinned(scores[own], 20_000)) for own in (target, ~target))
+        misses = np.arange(len(targets)) / len(targets)
+        rejected = np.searchsorted(impostors, targets) / len(impostors)
+        threshold = np.interp(1, misses + rejected, targets)
+        width = abs(targets.mean() - impostors.mean()) / 10 + 1e-30
+        wrong = (1 - np.tanh(np.where(target, 1, -1) * (scores - threshold) / width)) / 2
+        cells = [2 * self.corpus.speakers[rows] + target for rows in (self.enrolled, self.tested)]
+        size = 2 * self.corpus.n_speakers
+        sums, counts = (sum(np.bincount(c, w, size) for c in cells) for w in (wrong, None))
+        return np.reshape(sums / np.maximum(counts, 1), (-1, 2)).mean(axis=1)
 
 
+@dataclass(frozen=True, eq=False)
 class Fold:
-    """Held-out speakers, and a training set of the rest."""
+    """Held-out speakers, and a `trainer` of those `rows` of the corpus that are others'."""
 
-    def __init__(self, data: TrainingSet, held: Ints) -> None:
-        self.held = HeldOut(data.corpus.take(held))
-        self.data = data.take(np.delete(np.arange(len(data.gamma)), held))
-
-    def fit(self, settings: TrainingSettings) -> MixtureBackend:
-        return fit_backend(self.data, settings)
+    held: HeldOut
+    rows: Ints
+    trainer: Trainer
 
 
-def make_folds(data: TrainingSet, narrow: bool = False) -> list[Fold]:
-    """The folds of a bounded sample of the data.
-
-    How far to shrink depends on the speakers that there are to a dimension. So if the folds may be
-    `narrow`, a sample of the speakers keeps a like share of the coordinates, which is quicker too.
-    """
-    sample, dimension = (
-        data.take(data.corpus.sample_rows()),
-        data.corpus.utterances.vectors.shape[1],
-    )
-    width = max(_NARROWEST, dimension * sample.corpus.n_speakers // data.corpus.n_speakers)
-    sample = _narrowed(sample, width) if narrow and width < dimension else sample
-    folds = parallel_map(lambda held: Fold(sample, held), held_out_rows(sample.corpus))
-    return [fold for fold in folds if fold.held.usable]
-
-
-def _narrowed(data: TrainingSet, width: int) -> TrainingSet:
-    """Keep some coordinates, evenly from the most varying to the least.
-
-    Unlike a PCA, that keeps the spread of variances, on which shrinkage acts, and the signs.
-    """
-    vectors = np.asarray(data.corpus.utterances.vectors)
-    order = np.argsort(-thinned(vectors, 2000).var(axis=0, dtype=float), kind="stable")
-    columns = np.sort(order[np.arange(width) * len(order) // width])
-    narrow = replace(data.corpus.utterances, vectors=vectors.take(columns, axis=1))
-    return replace(data, corpus=Corpus(narrow, data.corpus.speakers))
-
-
-def held_out_rows(corpus: Corpus) -> list[Ints]:
-    """The rows of up to four sets of speakers; none if too few have two recordings."""
-    if len(testable := _testable(corpus)) < MIN_SPEAKERS:
+def make_folds(corpus: Corpus) -> list[Fold]:
+    """Two folds of a bounded sample of the corpus; none if too few speakers have two recordings."""
+    rows, sample = corpus.sample_rows(), corpus.sample
+    if len(testable := np.flatnonzero(sample.recording_counts > 1)) < MIN_SPEAKERS:
         return []
-    shuffled = testable[np.random.default_rng(0).permutation(len(testable))]
-    parts = np.array_split(shuffled, max(4, len(testable) // _FOLD_SPEAKERS))
-    cheap = len(parts) < 8 and not is_costly(corpus)
-    return [np.flatnonzero(np.isin(corpus.speakers, part)) for part in parts[: 4 if cheap else 2]]
+    chosen = np.random.default_rng(0).permutation(testable)[: 2 * HELD_OUT_SPEAKERS]
 
+    def fold(speakers: Ints) -> Fold:
+        is_held = np.isin(sample.speakers, speakers)
+        held, rest = (sample.take(np.flatnonzero(side)) for side in (is_held, ~is_held))
+        return Fold(HeldOut(held), rows[~is_held], Trainer(rest))
 
-def is_costly(corpus: Corpus) -> bool:
-    """Whether a fit takes so long that two folds have to do."""
-    return bool(corpus.utterances.vectors.shape[1] > _COSTLY_DIMENSION)
+    return [fold for fold in parallel_map(fold, np.array_split(chosen, 2)) if fold.held.usable]
 
 
 def spare_speakers(corpus: Corpus) -> tuple[Corpus, HeldOut | None]:
@@ -142,19 +103,10 @@ def spare_speakers(corpus: Corpus) -> tuple[Corpus, HeldOut | None]:
 
     A fold of such a corpus is so much smaller that its scores have another scale.
     """
-    if len(testable := _testable(corpus)) < _AMPLE_SPEAKERS:
+    if len(testable := np.flatnonzero(corpus.recording_counts > 1)) < _AMPLE_SPEAKERS:
         return corpus, None
-    count = min(int(_SPARED_SHARE * len(testable)), _MOST_SPARED)
-    spared = np.isin(corpus.speakers, testable[sample_rows(len(testable), count)])
-    if not (held := HeldOut(corpus.take(np.flatnonzero(spared)))).usable:
-        return corpus, None
-    view: Any = RowView(corpus.utterances.vectors, np.arange(len(spared)))
-    uncopied = Corpus(replace(corpus.utterances, vectors=view), corpus.speakers)
-    return uncopied.take(np.flatnonzero(~spared)), held
-
-
-def _testable(corpus: Corpus) -> Ints:
-    """The speakers who have two recordings."""
-    owners = np.empty(corpus.recordings.max() + 1, np.intp)
-    owners[corpus.recordings] = corpus.speakers
-    return np.flatnonzero(np.bincount(owners) > 1)
+    spared = np.isin(corpus.speakers, testable[sample_rows(len(testable), HELD_OUT_SPEAKERS)])
+    rest = np.flatnonzero(~spared)
+    speakers = np.unique(corpus.speakers[rest], return_inverse=True)[1]
+    held = HeldOut(corpus.take(np.flatnonzero(spared)))
+    return replace(corpus, utterances=corpus.utterances.view(rest), speakers=speakers), held

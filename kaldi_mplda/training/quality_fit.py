@@ -1,10 +1,9 @@
-"""Learn how far a vector can be trusted, and a gate that goes by that."""
+"""Learn how far a vector can be trusted."""
 
 import numpy as np
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, group_sums, map_rows
 from kaldi_mplda.linalg import row_dots, scaled_to_length, weighted_scatter
-from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.quality import QualityModel, directions, table_measures
 from kaldi_mplda.training.corpus import Corpus
 
@@ -47,9 +46,9 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
     weights = np.column_stack([solutions[ridge][:, i] for i, ridge in enumerate(ridges)])
 
     estimates = x @ weights.astype(np.float32)
-    surprises = known - estimates[:, :2]
-    slopes = np.linalg.lstsq(surprises, within - estimates[:, 3], rcond=None)[0]
-    measures = np.column_stack([known, estimates[:, 2], estimates[:, 3] + surprises @ slopes])
+    differences = known - estimates[:, :2]
+    slopes = np.linalg.lstsq(differences, within - estimates[:, 3], rcond=None)[0]
+    measures = np.column_stack([known, estimates[:, 2], estimates[:, 3] + differences @ slopes])
     spreads = np.append([1, 1], measures[:, 2:].std(axis=0) + 1e-6)
     weights /= spreads
     rows = np.vstack([scale * whitening.T @ weights, -means @ weights])
@@ -57,13 +56,6 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
     decibels = [snr.mean(), max(snr.std(), 1)] if len(snr) else [0, 1]
     limits = np.quantile(measures / spreads, [0.005, 0.995], axis=0)
     return QualityModel(rows.T, tables, slopes / spreads[3], limits, np.array(decibels, float))
-
-
-def quality_gate(effective_snr: Floats, n_components: int) -> Gate:
-    """Components with equal shares of the utterances, which hand over softly."""
-    means = np.quantile(effective_snr, (np.arange(n_components) + 0.5) / n_components)
-    spread = max(np.diff(means).mean() / 2, 1e-3)
-    return Gate(np.ones(n_components) / n_components, means, np.full(n_components, spread))
 
 
 def _standardiser(column: Floats, least: float) -> tuple[float, float]:

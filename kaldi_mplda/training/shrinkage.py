@@ -20,19 +20,8 @@ def shrink(
     mixture: FullMixture, stats: Statistics, noise: Floats | float, settings: TrainingSettings
 ) -> FullMixture:
     """`noise` (D, D) is added to each residual first."""
-    means, loadings = mixture.means, mixture.loadings
-    counts = stats.counts.sum(axis=0)
-    common = counts @ means / counts.sum()
-    # The mean of a component that a few speakers fill would stand for them, so it borrows too.
-    shares = stats.counts / np.maximum(counts, 1e-300)
-    own = np.minimum(1 / np.maximum((shares**2).sum(axis=0), 1e-300) / CLUSTER_SPEAKERS, 1) * (
-        counts > 0
-    )
-    means = means + ((1 - own**2)[:, None] * (common - means) if len(means) > 1 else 0)
-    if settings.mean_shrink:
-        errors = np.trace(mixture.residuals, axis1=1, axis2=2) / np.maximum(counts, 1e-9)
-        means = james_stein(means - common, errors[:, None], min(settings.mean_shrink, 1))
-        means += stats.denoised(common, settings.mean_shrink)
+    loadings, counts = mixture.loadings, stats.counts.sum(axis=0)
+    means = shrunk_means(stats, np.trace(mixture.residuals, axis1=1, axis2=2), settings)
     if settings.speaker_shrink:
         loadings = _isotropic_speakers(loadings, counts / counts.sum(), settings.speaker_shrink)
         loadings = leading_factors(loadings, settings.n_factors) if settings.n_factors else loadings
@@ -40,6 +29,17 @@ def shrink(
         toward_isotropy(part + noise, settings.residual_shrink or 0) for part in mixture.residuals
     ]
     return FullMixture(means, np.sqrt(settings.speaker_gain or 1) * loadings, np.array(residuals))
+
+
+def shrunk_means(stats: Statistics, residual_traces: Floats, settings: TrainingSettings) -> Floats:
+    """The components' means, (K, D), pulled toward their common mean and that toward zero."""
+    counts = stats.counts.sum(axis=0)
+    common = counts @ stats.means / counts.sum()
+    # The mean of a component that a few speakers fill would stand for them, so it borrows too.
+    n_speakers = counts**2 / np.maximum((stats.counts**2).sum(axis=0), 1e-300)
+    offsets = (stats.means - common) * np.minimum(n_speakers / CLUSTER_SPEAKERS, 1)[:, None] ** 2
+    share, errors = settings.mean_shrink or 0, residual_traces / np.maximum(counts, 1e-9)
+    return james_stein(offsets, errors[:, None], min(share, 1)) + stats.denoised(common, share)
 
 
 def _isotropic_speakers(loadings: Floats, weights: Floats, share: float) -> Floats:

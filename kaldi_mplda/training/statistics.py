@@ -1,12 +1,12 @@
 """The sufficient statistics of training: one pass over the vectors, and EM needs no other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, blocks
-from kaldi_mplda.linalg import gram
+from kaldi_mplda.arrays import Floats, Ints, blocks, group_sums
+from kaldi_mplda.linalg import VARIANCE_FLOOR, VECTORS_PER_DIMENSION, floored, gram, toward_isotropy
 from kaldi_mplda.parallel import cached_property, parallel_imap
 
 _BLOCK_ROWS = 1024
@@ -33,6 +33,25 @@ class Statistics:
         """The degrees of freedom of the within-speaker covariance."""
         return self.n_vectors - len(self.counts)
 
+    @property
+    def unknown_share(self) -> float:
+        """From 0 if there are enough vectors to estimate a covariance, to 1 if there are none."""
+        return max(0.0, 1 - self.freedom / (VECTORS_PER_DIMENSION * self.means.shape[1]))
+
+    @property
+    def scarcity(self) -> Floats:
+        """The same for each of several components, which borrows that share from the others."""
+        vectors = self.counts.sum(axis=0) * self.n_vectors / self.counts.sum()
+        shares = np.maximum(0, 1 - vectors / (VECTORS_PER_DIMENSION * self.means.shape[1]))
+        return shares * (len(shares) > 1)
+
+    def usable(self, covariance: Floats) -> Floats:
+        """Keep a covariance invertible, however few or degenerate the vectors are."""
+        totals = self.counts.sum(axis=0)
+        squares = np.einsum("kdd->", self.scatters) + totals @ (self.means**2).sum(axis=1)
+        floor = VARIANCE_FLOOR * squares / totals.sum() / len(covariance)
+        return floored(toward_isotropy(covariance, self.unknown_share), floor)
+
     @cached_property
     def covariances(self) -> tuple[Floats, Floats]:
         """Within- and between-speaker covariance about the components' means, all pooled."""
@@ -48,8 +67,13 @@ class Statistics:
     def denoised(self, mean: Floats, share: float) -> Floats:
         """With few speakers a mean near zero is mostly sampling error, so pull it in."""
         shares = self.counts.sum(axis=1) / self.counts.sum()
-        error = np.trace(self.covariances[1]) * (shares @ shares) / (1 - shares @ shares)
+        error = np.trace(self.covariances[1]) * (shares @ shares) / max(1 - shares @ shares, 1e-9)
         return james_stein(mean, error, share)
+
+    def merged(self, speakers: Ints) -> "Statistics":
+        """The statistics if the rows are joined into these speakers."""
+        sums = np.array([group_sums(part, speakers) for part in self.sums])
+        return replace(self, counts=group_sums(self.counts, speakers), sums=sums)
 
     def pooled(self) -> "Statistics":
         """The statistics of a single component that takes every vector."""

@@ -5,45 +5,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, blocks
+from kaldi_mplda.arrays import Ints
 from kaldi_mplda.errors import InputError, memory_for, naming, warn
 from kaldi_mplda.limits import MAX_HELD_OUT_DIMENSION, check_components
-from kaldi_mplda.linalg import log_normalised, rank
+from kaldi_mplda.linalg import VARIANCE_FLOOR, VECTORS_PER_DIMENSION, is_positive_definite, rank
 from kaldi_mplda.model.backend import MixtureBackend, checked_thresholds
-from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation, Whitening
-from kaldi_mplda.model.gate import Gate, fit_gate
-from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
 from kaldi_mplda.model.local_steps import CLUSTER_SPEAKERS
+from kaldi_mplda.model.steps import Whitening
 from kaldi_mplda.parallel import parallel_map
-from kaldi_mplda.settings import TrainingSettings, as_options, preset_of
+from kaldi_mplda.settings import PLAIN, TrainingSettings, as_options, preset_of
+from kaldi_mplda.training.alignment import (
+    Alignment,
+    learned_alignment,
+    snr_alignment,
+    vector_alignment,
+    warn_if_clean,
+)
 from kaldi_mplda.training.calibrating import fit_stored_calibration
 from kaldi_mplda.training.corpus import Corpus
-from kaldi_mplda.training.em import VECTORS_PER_DIMENSION
-from kaldi_mplda.training.fitting import fit_backend
+from kaldi_mplda.training.fitting import Trainer
 from kaldi_mplda.training.held_out import MIN_SPEAKERS, Fold, HeldOut, make_folds, spare_speakers
+from kaldi_mplda.training.quality_fit import fit_quality
 from kaldi_mplda.training.search import search
-from kaldi_mplda.training.training_set import TrainingSet
-from kaldi_mplda.utterances import Utterances, is_dominated
+from kaldi_mplda.utterances import Utterances
 
 log = logging.getLogger(__name__)
-
-_CLEAN_DB = 20.0
 
 
 def needs_snr(given: TrainingSettings) -> bool:
     return given.alignment in (None, "snr", "hard") and given.n_components != 1
-
-
-def takes_snr(given: TrainingSettings) -> bool:
-    """Whether training uses SNRs if it is given them: a calibration does, though it needs none."""
-    return needs_snr(given) or (_is_calibrated(given) and given.alignment != "vector")
-
-
-def _is_calibrated(given: TrainingSettings) -> bool:
-    if given.calibrated is not None:
-        return given.calibrated
-    exportable = given.n_components == 1 or given.preset == "paper"
-    return given.shrink != "none" and not exportable
 
 
 def train(
@@ -51,7 +41,7 @@ def train(
 ) -> MixtureBackend:
     """`speakers` numbers each utterance's speaker from 0. `given` holds what the user chose."""
     given = _implied(given, utterances)
-    settings = replace(given.over(preset_of(given)), calibrated=_is_calibrated(given))
+    settings = given.over(_defaults(given))
     size, dimension = utterances.vectors.shape
     if dimension > MAX_HELD_OUT_DIMENSION and (settings.shrink == "auto" or settings.calibrated):
         raise InputError(
@@ -66,55 +56,64 @@ def train(
                 "choose alignment='vector'"
             )
         utterances.check_snr(missing_snr, "training")
-    utterances = replace(utterances, snr=utterances.snr if takes_snr(given) else None, counts=None)
-    corpus = _with_recordings(Corpus(utterances, speakers))
+    utterances = replace(utterances, snr=utterances.snr if needs_snr(given) else None, counts=None)
+    corpus = _with_recordings(Corpus(utterances, speakers, bool(settings.balanced)))
     corpus, spared = spare_speakers(corpus) if settings.calibrated else (corpus, None)
     if spared:
         log.info("Holding %d speakers out, to calibrate on.", spared.corpus.n_speakers)
-    flat = np.ones((len(corpus.speakers), 1))
-    data = TrainingSet(corpus, Gate.flat(np.ones(1)), flat, final=True)
+    trainer = Trainer(corpus)
     files = [name for column, name in utterances.files.items() if column in ("vectors", "speakers")]
     with naming(" and ".join(files) or "training"):
-        _check_data(data)
-    if given.noise_whitening and not data.has_copies:
+        _check_data(trainer)
+    if given.noise_whitening and not corpus.has_copies:
         warn("no utterances are marked as copies (utt2uniq), so there is no noise to whiten")
-    data = data.weighted(*_align(data, settings))
-    settings = replace(settings, n_components=data.gamma.shape[1])
     remedy = "fewer dimensions, fewer components or --shrink=none would need less"
     with memory_for(f"training on {size} vectors of dimension {dimension}", remedy):
-        return _fitted(data, spared, given, settings)
+        return _fitted(trainer, spared, given, settings)
+
+
+def _defaults(given: TrainingSettings) -> TrainingSettings:
+    """The preset's values, and what our best system adds to them unless `shrink` is "none"."""
+    preset = preset_of(given)
+    if (given.shrink or preset.shrink) == "none":
+        return preset
+    if given.preset == "paper":
+        return replace(preset, shrink="auto")
+    return replace(
+        preset,
+        covariance="full" if given.alignment == "hard" else "shared",
+        gate="learned" if given.alignment in (None, "vector") else "plain",
+        calibrated=given.n_components != 1,  # One component is asked for in order to export it.
+        balanced=True,
+    )
 
 
 def _fitted(
-    data: TrainingSet, spared: HeldOut | None, given: TrainingSettings, settings: TrainingSettings
+    trainer: Trainer, spared: HeldOut | None, given: TrainingSettings, settings: TrainingSettings
 ) -> MixtureBackend:
     """Search, fit, and calibrate: on the `spared` speakers if there are any, or else on folds."""
+    alignment = _align(trainer, settings)
+    settings = replace(settings, n_components=alignment.gamma.shape[1])
     searching, on_folds = settings.shrink == "auto", bool(settings.calibrated and not spared)
-    folds = make_folds(data, narrow=not on_folds) if searching or on_folds else []
+    folds = make_folds(trainer.corpus) if searching or on_folds else []
     if not folds and (searching or on_folds):
         warn(
             f"holding speakers out takes {MIN_SPEAKERS} with 2 or more recordings each; "
             "without that no setting is searched for, and the scores are raw"
         )
-        settings = replace(settings, calibrated=False)
+        settings, given = (replace(own, calibrated=False) for own in (settings, given))
     if searching:
-        settings = search(data, folds, given, settings)
+        settings = search(trainer.corpus, folds, given, settings)
         log.info("To train this model again: %s", " ".join(as_options(settings)))
 
-    def last_fit(fold: Fold) -> tuple[MixtureBackend, HeldOut] | None:
-        fitted = (fold.fit(settings), fold.held) if on_folds else None
-        fold.data.forget()
-        return fitted
+    def fitted(fold: Fold) -> tuple[MixtureBackend, HeldOut]:
+        return fold.trainer.fit(settings, alignment.take(fold.rows)), fold.held
 
-    tested = list(filter(None, parallel_map(last_fit, folds)))
+    tested = parallel_map(fitted, folds if on_folds else [])
     del folds
-    calibration = fit_stored_calibration(tested) if tested else None
-    del tested
-    backend = fit_backend(data, settings)
-    data.forget()
-    if spared and settings.calibrated:
-        calibration = fit_stored_calibration([(backend, spared)])
-    return replace(backend, calibration=calibration)
+    backend = trainer.fit(settings, alignment)
+    tested += [(backend, spared)] if spared and settings.calibrated else []
+    return replace(backend, calibration=fit_stored_calibration(tested) if tested else None)
 
 
 def _implied(given: TrainingSettings, utterances: Utterances) -> TrainingSettings:
@@ -151,18 +150,18 @@ def _with_recordings(corpus: Corpus) -> Corpus:
         "all of each speaker's utterances are marked as copies of one recording "
         "(was utt2spk given as utt2uniq?), so the marks are ignored"
     )
-    return Corpus(replace(corpus.utterances, originals=None), corpus.speakers)
+    return replace(corpus, utterances=replace(corpus.utterances, originals=None))
 
 
-def _check_data(data: TrainingSet) -> None:
-    sizes = np.bincount(data.corpus.speakers)
-    n_vectors, dimension = data.corpus.utterances.vectors.shape
+def _check_data(trainer: Trainer) -> None:
+    sizes = np.bincount(trainer.corpus.speakers)
+    n_vectors, dimension = trainer.corpus.utterances.vectors.shape
     counts = f"{len(sizes)} speakers and {n_vectors} vectors"
     if len(sizes) < 2:
         raise InputError(f"training needs at least 2 speakers, but there are {counts}")
     if sizes.max() < 2:
         raise InputError(f"training needs speakers with 2 or more utterances; there are {counts}")
-    within, between = data.pooled.covariances
+    within, between = trainer.raw.pooled.covariances
     if not 1e-200 < np.trace(within + between) < 1e200:
         raise InputError("the vectors are all the same, or too large or small to compute with")
     if np.trace(within) <= 1e-6 * np.trace(between):
@@ -172,12 +171,15 @@ def _check_data(data: TrainingSet) -> None:
             f"{counts} are few for dimension {dimension} (within-speaker rank {rank(within)}); "
             "the rank is reduced or the covariance is shrunk to make up for it"
         )
-    elif (found := rank(within)) < dimension:
+    elif not is_positive_definite(
+        within - VARIANCE_FLOOR * np.diagonal(within).mean() * np.eye(dimension)
+    ):
         warn(
-            f"the within-speaker covariance has rank {found} of {dimension} "
+            f"the within-speaker covariance has rank {rank(within)} of {dimension} "
             "(constant or repeated dimensions?); it is floored"
         )
-    if len(sizes) < CLUSTER_SPEAKERS or is_dominated(data.corpus.speakers):
+    weights = np.bincount(trainer.corpus.speakers, trainer.corpus.weights)
+    if len(sizes) < CLUSTER_SPEAKERS or 2 * weights.max() > weights.sum():
         warn(
             f"of {counts}, one speaker has {sizes.max()}; a model of so few people can show "
             "their voices, so treat it as personal data"
@@ -189,47 +191,28 @@ def _check_data(data: TrainingSet) -> None:
         )
 
 
-def _align(data: TrainingSet, settings: TrainingSettings) -> tuple[Gate, Floats]:
-    """The gate, and γ (n, K)."""
-    utterances, size = data.corpus.utterances, settings.n_components or 1
+def _align(trainer: Trainer, settings: TrainingSettings) -> Alignment:
+    corpus, size = trainer.corpus, settings.n_components or 1
     if size == 1:
-        return Gate.flat(np.ones(1)), np.ones((len(utterances), 1))
-    if settings.alignment in ("vector", "posteriors"):
-        gamma = utterances.posteriors
-        if gamma is None:
-            gamma = _cluster_posteriors(data, preset_of(settings), size)
-        return Gate.flat(gamma.mean(axis=0) + 1e-12), gamma
-    if utterances.snr is None or np.isnan(utterances.snr).all():
-        raise InputError("no training utterance has an SNR")
-    known = utterances.snr[~np.isnan(utterances.snr)]
-    gate = fit_gate(known, size)
-    if len(gate.weights) < size:
-        problem = f"the SNRs take only {len(gate.weights)} distinct values"
-        if settings.snr_thresholds:
-            raise InputError(f"{problem}, too few for {size} noise levels")
-        warn(f"{problem}, so the model has that many components in place of {size}")
-    elif np.percentile(known, 5) > _CLEAN_DB:
-        warn(
-            f"nearly all training speech is clean (above {_CLEAN_DB:g} dB), so no component "
-            "learns noise; wav-add-noise makes noisy copies"
-        )
-    return gate, np.exp(gate.log_posteriors(utterances.snr))
-
-
-def _cluster_posteriors(data: TrainingSet, preset: TrainingSettings, size: int) -> Floats:
-    """γ (n, K) from the vectors alone, starting from slices along their main direction.
-
-    It uses the preset's steps, so that γ is the same whatever the search goes on to choose.
-    """
-    for kind in (Centring, Whitening, LengthNormalisation, Lda):
-        data = data.fit_step(preset, kind)[1]
-    x, vectors = data.sample(1000, 10)[0], data.corpus.utterances.vectors
-    main = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))[1][:, -1]
-    slices = np.array_split(np.argsort(x @ main), min(size, len(x)))
-    means = np.array([x[rows].mean(axis=0) for rows in slices])
-    floor = 0.01 * x.var(axis=0).mean()
-    variances = np.tile(np.maximum(x.var(axis=0), floor), (len(means), 1))
-    start = Gaussians(np.ones(len(means)) / len(means), means, variances)
-    fit = fit_gaussians(x, np.ones(len(x)) / len(x), start, floor, 1e-3)[0]
-    joints = [fit.log_joint(data.steps(vectors[rows])) for rows in blocks(len(vectors), 4096)]
-    return np.exp(log_normalised(np.vstack(joints)))
+        return Alignment.single(len(corpus))
+    if corpus.utterances.snr is not None:
+        warn_if_clean(corpus.utterances.snr)
+    if corpus.utterances.posteriors is not None:
+        alignment = Alignment.given(corpus.utterances.posteriors)
+    elif settings.gate == "learned":
+        stats = trainer.raw.pooled
+        whitening = Whitening.fit(*stats.covariances, stats.freedom, PLAIN.whitening_shrink or 0)
+        quality = fit_quality(corpus.sample, stats.means[0], whitening.matrix)
+        alignment = learned_alignment(corpus.utterances, quality, stats.means[0], size)
+    elif settings.alignment == "vector":
+        # The preset's steps make γ the same, whatever the search goes on to choose.
+        alignment = vector_alignment(corpus, trainer.reduced(preset_of(settings)).steps, size)
+    else:
+        alignment = snr_alignment(corpus.utterances, settings)
+    counts = alignment.gamma.sum(axis=0)
+    enough = VECTORS_PER_DIMENSION * min(
+        corpus.utterances.vectors.shape[1], settings.lda_dim or np.inf
+    )
+    for k in np.flatnonzero(counts < enough) if len(counts) > 1 else ():
+        warn(f"component {k + 1} has only about {counts[k]:.0f} vectors, so it borrows from others")
+    return alignment

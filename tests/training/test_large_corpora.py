@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+from kaldi_mplda.training.training_set import TrainingSet
 from numpy.testing import assert_array_equal
 
 from kaldi_mplda import InputError, MixturePlda, Utterances, arrays
@@ -16,7 +17,6 @@ from kaldi_mplda.simulation import Simulator
 from kaldi_mplda.training import held_out
 from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.fitting import fit_backend
-from kaldi_mplda.training.training_set import TrainingSet
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
 

@@ -12,7 +12,7 @@ from kaldi_mplda import DataWarning, InputError, MixturePlda, Utterances
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.scoring import routing
 from kaldi_mplda.simulation import Sample, Simulator
-from kaldi_mplda.training import training_set
+from kaldi_mplda.training import corpus
 
 SYSTEMS = {
     "default": {},
@@ -153,7 +153,7 @@ def test_the_mixture_beats_one_plda_on_data_from_a_mixture():
 def test_single_precision_training_equals_double(monkeypatch, settings):
     train, test = draw()
     expected = scores(trained(settings, train), test)
-    monkeypatch.setattr(training_set, "_SINGLE_PRECISION_VALUES", 0)
+    monkeypatch.setattr(corpus, "_SINGLE_PRECISION_VALUES", 0)
     assert_allclose(scores(trained(settings, train), test), expected, atol=0.02, rtol=2e-3)
 
 
