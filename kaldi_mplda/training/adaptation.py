@@ -94,18 +94,21 @@ def _people(backend: MixtureBackend, utterances: Utterances) -> Corpus:
     About the old centre, strangers of a new domain merge, and about their own mean one person falls
     apart. So the voices are found again, about a centre that moves further the more there are.
     """
-    centre, mean = backend.preprocessing.centre, utterances.vectors.mean(axis=0, dtype=float)
+    centre = backend.preprocessing.centre
 
-    def about(share: float) -> Corpus:
+    def again(people: Corpus, share: float) -> Corpus:
+        weights = replace(people, balanced=True).weights
+        mean = weights @ utterances.vectors / weights.sum()
         moved = backend.centred_on(centre + share * (mean - centre))
         return Corpus(utterances, pseudo_labels.voices(moved, utterances))
 
-    people = about(1 - 1 / about(0).effective_speakers)
+    people = Corpus(utterances, pseudo_labels.voices(backend, utterances))
+    people = again(people, 1 - 1 / people.effective_speakers)
     # A crowd that is far away still looks like one voice. Unlike one person, it spreads as widely
     # as the training data, and most of its recordings have others like them.
     spread = backend.preprocessing.whiten(utterances.vectors).var(axis=0).sum()
     if _is_too_few(people) and spread > _CROWD_SPREAD * backend.ranges[1].prod():
-        crowd = about(1)
+        crowd = again(again(people, 1), 1)
         if np.median(crowd.recording_counts[crowd.speakers]) >= _CROWD_RECORDINGS:
             return crowd
     return people

@@ -13,8 +13,8 @@ import numpy as np
 from kaldi_mplda.arrays import Floats, thinned
 from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.progress import progress
+from kaldi_mplda.settings import PLAIN, as_options
 from kaldi_mplda.settings import TrainingSettings as Settings
-from kaldi_mplda.settings import as_options
 from kaldi_mplda.training.alignment import Alignment
 from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.held_out import Fold
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # Noise that training has not seen is allowed for, and what hard impostors share is taken out.
 _ROBUST = Settings(noise_whitening=2.0, noise_boost=1.0, local_centring=0.7)
+_PLAIN_EM = Settings(tie_loadings=0.0, tie_residuals=0.0, n_iterations=PLAIN.n_iterations)
 CANDIDATES = (
     # The plain cosine, about the origin unless the mean is far beyond doubt.
     Settings(whitening_shrink=1.0, residual_shrink=1.0, speaker_shrink=1.0, mean_shrink=25.0),
@@ -35,7 +36,7 @@ CANDIDATES = (
     # I-vectors, which are close to Gaussian.
     Settings(residual_shrink=0.3),
     # Ample data, which needs next to no shrinkage.
-    Settings(whitening_shrink=0.0, residual_shrink=0.0),
+    Settings(whitening_shrink=0.0, residual_shrink=0.0).over(_PLAIN_EM),
 )
 _STANDARD_ERRORS = 1.0
 # Full covariances have so many parameters that they are tied, and EM is stopped early.

@@ -177,7 +177,7 @@ def test_an_snr_is_needed_only_for_vectors_that_trials_use(sh):
         ("", f"ivector-mplda-train --num-components=33 {TRAIN} out", ["--num-components", "32"]),
         ("", "ivector-mplda-copy --export-mean=a --export-transform=b mplda out", ["one component"]),
         ("head -c 900 mplda > cut", "ivector-mplda-copy cut out", ["cut", "truncated"]),
-        ("ivector-mplda-copy --binary=false mplda - | sed 's/<Version> 2/<Version> 7/' > new", "ivector-mplda-copy new out", ["version 7", "newer"]),
+        ("ivector-mplda-copy --binary=false mplda - | sed 's/<Version> 3/<Version> 7/' > new", "ivector-mplda-copy new out", ["version 7", "newer"]),
     ],
 )  # fmt: skip
 def test_mistakes_are_named(sh, refused, prepare, command, words):

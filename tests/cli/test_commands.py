@@ -205,7 +205,7 @@ def test_thresholds_can_change_at_scoring_time(sh, fails):
 
 def test_text_and_binary_copies_lose_nothing(sh, corpus):
     sh("ivector-mplda-copy --binary=false mplda - | tee text | ivector-mplda-copy - again")
-    assert (corpus / "text").read_bytes().startswith(b"<MixturePlda> <Version> 2")
+    assert (corpus / "text").read_bytes().startswith(b"<MixturePlda> <Version> 3")
     assert (corpus / "again").read_bytes() == (corpus / "mplda").read_bytes()
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.linalg import fractional_matrix_power
 from scipy.special import softmax
 
 from kaldi_mplda import DataWarning, MixturePlda, Utterances
@@ -35,7 +34,9 @@ def about_means(x, groups, weights=None):
 
 
 def whitened(x, covariance, share):
-    return normalised(x @ fractional_matrix_power(toward_isotropy(covariance, share), -0.5))
+    return normalised(
+        np.linalg.solve(np.linalg.cholesky(toward_isotropy(covariance, share)), x.T).T
+    )
 
 
 def test_plain_preprocessing_centres_whitens_partly_and_normalises():

@@ -1,6 +1,6 @@
 """Save one small example of each kind of file, with its scores, for a new format version.
 
-    python -m tests.saved.make tests/saved/v2
+    python -m tests.saved.make tests/saved/v3
 
 A folder that has been released is never made again: it proves that old files still open.
 """
@@ -42,6 +42,7 @@ MODELS = {
     "vector": {**PLAIN, "alignment": "vector"},
     "posteriors": {**PLAIN, "alignment": "posteriors"},
     "default": {},
+    "shared": {**PLAIN, "covariance": "shared"},
     "learned": {**PLAIN, "gate": "learned", "calibrated": True},
     "every_step": {**PLAIN, **EVERY_STEP, "speaker_shrink": 0.3},
 }

@@ -9,10 +9,9 @@ from numpy.testing import assert_allclose
 
 from kaldi_mplda import DataWarning, InputError, MixturePlda, Utterances
 from kaldi_mplda.arrays import group_means
-from kaldi_mplda.model.local_steps import Crowding, LocalCentring
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Simulator
-from kaldi_mplda.speakers import clustering
+from kaldi_mplda.training import pseudo_labels
 from tests.corpus import pairwise_f1
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
@@ -58,9 +57,13 @@ def test_it_recovers_most_of_what_labels_give(model, caplog):
     recentred = metrics(model, test, mean=data.vectors.mean(axis=0))
     labelled = metrics(model.adapted(data, speakers=speakers), test)
     assert adapted.eer_percent < 0.6 * recentred.eer_percent
-    assert adapted.eer_percent < 1.4 * labelled.eer_percent
+    assert recentred.eer_percent - adapted.eer_percent > 0.8 * (
+        recentred.eer_percent - labelled.eer_percent
+    )
     assert adapted.cllr - adapted.min_cllr < 0.08
-    assert all(word in caplog.text for word in ("Found", "100% of the way", "Renewed"))
+    assert all(
+        word in caplog.text for word in ("Averaging over", "of the way", "calibration is now")
+    )
 
 
 @pytest.mark.parametrize(("n_speakers", "copies"), [(200, 1), (20, 3), (20, 1)])
@@ -81,7 +84,7 @@ def test_its_own_domain_does_no_harm(model, n_speakers):
 
 
 def test_a_large_set_is_sampled_by_neighbourhood(model, monkeypatch):
-    monkeypatch.setattr(clustering, "MATRIX_ROWS", 900)
+    monkeypatch.setattr(pseudo_labels, "MOST_RECORDINGS", 900)
     new = Domain(1)
     data, test = new.draw(1500)[0], new.draw(100, copies=1)
     recentred = metrics(model, test, mean=data.vectors.mean(axis=0))
@@ -103,7 +106,7 @@ def test_kaldis_update_takes_no_speakers(model):
 @pytest.mark.parametrize(
     "file", sorted(Path(__file__).parents[1].glob("saved/v1/[!c]*.bin")), ids=lambda f: f.stem
 )
-def test_version_1_models_adapt_and_lose_their_speakers(file, tmp_path):
+def test_version_1_models_adapt(file, tmp_path):
     old, sample = MixturePlda.load(file), Simulator(4, contrast=6).sample([6] * 60)
     data = Utterances.of(sample.vectors + 1, sample.snr, posteriors=np.ones((360, 3)))
     old.adapted(data, speakers=None if file.stem == "kaldi" else sample.speakers).save(
@@ -112,13 +115,6 @@ def test_version_1_models_adapt_and_lose_their_speakers(file, tmp_path):
     new = MixturePlda.load(tmp_path / "new")
     assert np.isfinite(old.adapted(data).score_matrix(data, data)).all()
     assert new.backend.calibration is None
-    steps = [model.backend.preprocessing for model in (old, new)]
-    if crowding := steps[0].find(Crowding):
-        assert not np.isin(crowding.landmarks, steps[1].find(Crowding).landmarks).any()
-        assert np.exp(steps[1].find(LocalCentring).log_sizes).min() > 9.5
-    for before, after in zip(old.backend.level_cohorts, new.backend.level_cohorts, strict=True):
-        moved = before - steps[0].centre + steps[1].centre
-        assert np.linalg.norm(moved[:, None] - after, axis=2).min() > 1e-3
 
 
 @pytest.mark.parametrize("labelled", [False, True])
@@ -151,7 +147,34 @@ def test_a_domain_so_far_away_that_all_seem_one_speaker_is_still_centred(model, 
     same.rng = np.random.default_rng(5)
     near, speakers = same.draw(60)
     far = Utterances.of(near.vectors + shift, near.snr, originals=near.originals)
-    assert_allclose(model.adapted(far).backend.preprocessing.centre, far.vectors.mean(axis=0))
+    centre = model.adapted(far).backend.preprocessing.centre
+    assert_allclose(centre, far.vectors.mean(axis=0), atol=0.1)
     assert pairwise_f1(model.cluster(far), speakers) > 0.9 * pairwise_f1(
         model.cluster(near), speakers
     )
+
+
+def test_the_order_of_the_rows_does_not_matter(model):
+    data = Domain(1).draw(60)[0]
+    shuffled = data.take(np.random.default_rng(0).permutation(len(data)))
+    one, other = (model.adapted(some).score_matrix(data, data) for some in (data, shuffled))
+    assert_allclose(one, other, atol=1e-2)
+
+
+def test_adapting_again_and_again_changes_little(model):
+    new = Domain(1)
+    data, test = new.draw(100)[0], new.draw(100, copies=1)
+    once = again = model.adapted(data)
+    for _ in range(4):
+        again = again.adapted(data)
+    assert metrics(again, test).eer_percent < 1.03 * metrics(once, test).eer_percent
+    assert len(again.backend.preprocessing.steps) == len(once.backend.preprocessing.steps)
+
+
+@pytest.mark.parametrize("mean", [None, np.ones(D)])
+def test_one_call_from_each_person_leaves_the_calibration_alone(model, mean):
+    data = Domain(1).draw(300, copies=1)[0].take(slice(None, None, 6))
+    before, after = (own.backend.calibration for own in (model, model.adapted(data, mean=mean)))
+    slope = np.exp(before.log_slope)
+    assert_allclose(after.log_slope, before.log_slope)
+    assert_allclose(after.offset - slope * after.pivot, before.offset - slope * before.pivot)

@@ -8,10 +8,12 @@ from scipy.stats import multivariate_normal
 
 from kaldi_mplda.linalg import gram
 from kaldi_mplda.model import posterior
-from kaldi_mplda.training import statistics
+from kaldi_mplda.model.mixture import SharedMixture
+from kaldi_mplda.settings import PLAIN, TrainingSettings
+from kaldi_mplda.training import shared_em, statistics
 from kaldi_mplda.training.em import em_step, initial_mixture, objective
 from kaldi_mplda.training.statistics import accumulate
-from tests.reference import random_mixture
+from tests.reference import random_mixture, random_shared_mixture
 
 
 def sample(rng, mixture, n_speakers, soft):
@@ -146,3 +148,35 @@ def test_with_few_speakers_the_start_has_their_leading_directions(seed, factors)
     ratios, axes = eigh(between, within)
     expected = gram(within @ axes[:, -factors:] * np.sqrt(ratios[-factors:]))
     assert_allclose(gram(initial_mixture(stats, factors).loadings[0]), expected, atol=1e-8)
+
+
+@given(st.integers(0, 999), st.integers(1, 3))
+def test_a_step_in_a_shared_basis_is_the_full_step_of_each_dimension_alone(seed, size):
+    rng = np.random.default_rng(seed)
+    start = random_shared_mixture(rng, size, 3, 3)
+    x, speakers, gamma = sample(rng, start.full, 40, soft=True)
+    stats = gathered(x, speakers, gamma)
+    step = shared_em.em_step(shared_em.DiagonalStatistics.of(stats, start.basis), start)
+    for d, axis in enumerate(start.basis.T):
+        parts = stats.means @ axis[:, None], start.loadings[:, [d]], start.residuals[:, [d]]
+        alone = SharedMixture(np.eye(1), *parts).full
+        cross, residuals = slow_step(x @ axis[:, None], speakers, gamma, alone)
+        assert_allclose(np.outer(*[step.loadings[:, d]] * 2), cross, atol=1e-8)
+        assert_allclose(step.residuals[:, d], residuals.ravel(), atol=1e-8)
+
+
+def test_em_in_a_shared_basis_never_lowers_its_objective_and_recovers_the_model():
+    rng = np.random.default_rng(2)
+    truth = random_shared_mixture(rng, 3, 4, 4)
+    spread = np.array([2.0, 1.3, 0.8, 0.4]) * np.sqrt(truth.residuals.mean(axis=0))
+    loadings = spread * rng.uniform(0.8, 1.2, (3, 4))
+    truth = SharedMixture(truth.basis, truth.means, loadings, truth.residuals).full
+    stats = gathered(*sample(rng, truth, 12000, soft=False))
+    fits = [
+        shared_em.fit_shared(stats, 0, TrainingSettings(n_iterations=n).over(PLAIN)).full
+        for n in (0, 1, 2, 3, 25)
+    ]
+    assert np.diff([objective(stats, fit) for fit in fits]).min() > 0
+    assert_allclose(fits[-1].means, truth.means, atol=0.06)
+    assert_allclose(fits[-1].residuals, truth.residuals, atol=0.06)
+    assert_allclose(cross_covariances(fits[-1]), cross_covariances(truth), atol=0.06, rtol=0.06)

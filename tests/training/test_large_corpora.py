@@ -1,29 +1,24 @@
 """What training does to stay quick and small on large corpora and wide vectors."""
 
-import gc
-import logging
-import weakref
 
 import numpy as np
 import pytest
-from kaldi_mplda.training.training_set import TrainingSet
 from numpy.testing import assert_array_equal
 
 from kaldi_mplda import InputError, MixturePlda, Utterances, arrays
-from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.settings import PLAIN, TrainingSettings
 from kaldi_mplda.simulation import Simulator
 from kaldi_mplda.training import held_out
+from kaldi_mplda.training.alignment import Alignment
 from kaldi_mplda.training.corpus import Corpus
-from kaldi_mplda.training.fitting import fit_backend
+from kaldi_mplda.training.fitting import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
 
 
-def training_set(sample):
-    corpus = Corpus(Utterances.of(sample.vectors, sample.snr), sample.speakers)
-    return TrainingSet(corpus, Gate.flat(np.ones(1)), np.ones((len(sample.snr), 1)))
+def corpus_of(sample):
+    return Corpus(Utterances.of(sample.vectors, sample.snr), sample.speakers)
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +29,9 @@ def ample():
 
 def test_an_ample_corpus_calibrates_on_speakers_whom_it_is_not_trained_on(ample, monkeypatch):
     train, test = ample
-    rest, spared = held_out.spare_speakers(training_set(train).corpus)
+    rest, spared = held_out.spare_speakers(corpus_of(train))
     seen = {row.tobytes() for row in rest.utterances.vectors}
-    assert (rest.n_speakers, spared.corpus.n_speakers) == (2850, 150)
+    assert (rest.n_speakers, spared.corpus.n_speakers) == (2875, 125)
     assert seen.isdisjoint(row.tobytes() for row in spared.corpus.utterances.vectors)
 
     model = MixturePlda().fit(train.vectors, train.speakers, train.snr)
@@ -50,24 +45,6 @@ def test_an_ample_corpus_calibrates_on_speakers_whom_it_is_not_trained_on(ample,
     assert viewed.backend.digest() == model.backend.digest()
 
 
-def test_a_sample_of_the_speakers_is_searched_in_a_like_share_of_the_coordinates(
-    ample, monkeypatch, caplog
-):
-    train = ample[0]
-    monkeypatch.setattr(held_out, "_NARROWEST", 4)
-    folds = held_out.make_folds(training_set(train), narrow=True)
-    narrow = folds[0].held.corpus.utterances.vectors
-    whole = held_out.make_folds(training_set(train))[0].held.corpus.utterances.vectors
-    columns = {column.tobytes() for column in np.sort(whole, axis=0).T}
-    assert narrow.shape == (len(whole), 12)
-    assert all(column.tobytes() in columns for column in np.sort(narrow, axis=0).T)
-
-    with caplog.at_level(logging.INFO, "kaldi_mplda"):
-        model = MixturePlda().fit(train.vectors, train.speakers, train.snr)
-    assert "Held-out error" in caplog.text
-    assert model.backend.mixture.means.shape[1] == 24
-
-
 def test_a_row_view_is_indexed_as_its_copy_would_be():
     rng = np.random.default_rng(0)
     values, rows = rng.normal(size=(30, 3)), rng.permutation(30)[:20]
@@ -78,19 +55,13 @@ def test_a_row_view_is_indexed_as_its_copy_would_be():
     assert (view.shape, view.nbytes) == (values[rows].shape, values[rows].nbytes)
 
 
-def test_settings_that_lost_are_let_go_without_the_garbage_collector():
-    data = training_set(Simulator(8).sample([4] * 40))
-    winner, loser = (
-        TrainingSettings(n_components=1, whitening_shrink=share).over(PLAIN) for share in (0.2, 0.9)
-    )
-    gc.disable()
-    try:
-        kept, lost = (weakref.ref(fit_backend(data, s).mixture) for s in (winner, loser))
-        data.forget(but_for=winner)
-        assert lost() is None
-        assert fit_backend(data, winner).mixture is kept()
-    finally:
-        gc.enable()
+def test_settings_that_preprocess_alike_share_one_pass_over_the_vectors(monkeypatch):
+    corpus, passes = corpus_of(Simulator(8).sample([4] * 40)), []
+    gather, trainer = Corpus.gather, Trainer(corpus)
+    monkeypatch.setattr(Corpus, "gather", lambda *given: passes.append(1) or gather(*given))
+    for changes in ({}, {"residual_shrink": 0.9}, {"speaker_shrink": 0.5}):
+        trainer.fit(TrainingSettings(**changes).over(PLAIN), Alignment.single(len(corpus)))
+    assert len(passes) == 2  # One is of the raw vectors, and one of the preprocessed ones.
 
 
 def test_the_search_refuses_vectors_that_are_too_wide_for_it():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kaldi_mplda import DataWarning, MixturePlda
+from kaldi_mplda import DataWarning, MixturePlda, Utterances
 from kaldi_mplda.linalg import scaled_to_length
 from kaldi_mplda.model.local_steps import _imaginary_speakers
 from kaldi_mplda.scores.metrics import compute_metrics
@@ -18,7 +18,11 @@ def stored_rows(model):
     """Each array of raw or whitened vectors that the model holds."""
     arrays = [a for step in model.backend.preprocessing for a in step.arrays().values()]
     dimension = model.backend.input_dimension
-    return [a for a in [*arrays, *model.backend.level_cohorts] if a.shape[1:] == (dimension,)]
+    return [
+        a
+        for a in [*arrays, *getattr(model.backend, "level_cohorts", ())]
+        if a.shape[1:] == (dimension,)
+    ]
 
 
 def nearness(model, vectors):
@@ -69,3 +73,33 @@ def test_imaginary_speakers_depend_on_the_mean_and_covariance_alone():
     other_people = means.mean(axis=0) + turn @ mixing @ turn.T @ means
     assert abs(other_people - means).max() > 1
     assert abs(_imaginary_speakers(other_people) - _imaginary_speakers(means)).max() < 1e-9
+
+
+def with_an_agent(data, speakers, share=0.3):
+    """One real speaker's recordings come again and again, with fresh sessions from others."""
+    rng, vectors = np.random.default_rng(0), np.asarray(data.vectors)
+    names, numbers = np.unique(speakers, return_inverse=True)
+    means = np.array([vectors[numbers == i].mean(axis=0) for i in range(len(names))])
+    rows = rng.choice(len(vectors), round(len(vectors) * share / (1 - share)))
+    calls = (vectors - means[numbers])[rows] + means[0]
+    more = Utterances.of(calls, data.snr[rows], durations=data.durations[rows])
+    return Utterances.joined([data, more]), np.r_[numbers, 0 * rows], calls[:50]
+
+
+@pytest.mark.parametrize("way", ["trained", "adapted", "adapted with labels"])
+def test_an_agent_who_is_in_every_call_does_not_show_in_the_model(shared, way):
+    judge = MixturePlda(alignment="vector").fit(*read_real(shared / "field/train", "campplus"))
+    data, speakers = read_real(shared / "real/commands/a", "campplus")
+    calls, numbers, agent = with_an_agent(data, speakers)
+    if way == "trained":
+        model = MixturePlda().fit(calls, numbers)
+    else:
+        model = judge.adapted(calls, speakers=numbers if "labels" in way else None)
+    centre, mixture = model.backend.preprocessing.centre, model.backend.mixture
+    plain_mean = np.asarray(calls.vectors).mean(axis=0)
+    assert np.median(judge.score_matrix(plain_mean, agent)) > 4.6
+    assert np.median(judge.score_matrix(centre, agent)) < 4.6
+    # Nor may an axis of the model point at the agent, as the leading one otherwise would.
+    axes = scaled_to_length(np.linalg.inv(mixture.basis))
+    cosines = scaled_to_length(model.transform(agent.mean(axis=0))[None]) @ axes.T / len(axes)
+    assert abs(cosines).max() < 0.6

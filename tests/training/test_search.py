@@ -8,7 +8,8 @@ from kaldi_mplda import DataWarning, MixturePlda, Utterances
 from kaldi_mplda.linalg import gram, toward_isotropy
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Simulator
-from tests.reference import joint_gaussian_matrix
+from kaldi_mplda.training import search
+from tests.reference import joint_gaussian_matrix, joint_gaussian_score
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
 
@@ -54,12 +55,14 @@ def test_where_the_cosine_is_best_the_default_is_close_to_it(
     assert ours < 1.1 * cosine
 
 
-def test_where_a_mixture_is_best_the_default_is_close_to_it():
+def test_where_a_full_mixture_is_best_the_search_comes_close_to_it():
     simulator = Simulator(30, seed=2, contrast=4)
     train, test = simulator.sample([20] * 400), simulator.sample([6] * 150)
     errors = []
     for shrink in ("auto", "none"):
-        model = MixturePlda(shrink=shrink).fit(train.vectors, train.speakers, train.snr)
+        model = MixturePlda(shrink=shrink, covariance="full").fit(
+            train.vectors, train.speakers, train.snr
+        )
         errors.append(
             eer(model.score_matrix(test.vectors, test.vectors, test.snr, test.snr), test.speakers)
         )
@@ -81,9 +84,9 @@ def test_given_settings_are_never_overridden():
     assert given.items() <= model.backend.settings.given().items()
 
 
-def test_too_few_speakers_to_hold_out_get_a_firm_shrinkage():
+def test_too_few_speakers_to_hold_out_get_the_cosine():
     model = MixturePlda().fit(*on_a_sphere(np.random.default_rng(0), 7, 9, 8))
-    assert model.backend.settings.residual_shrink == 0.9
+    assert model.backend.settings.residual_shrink == model.backend.settings.speaker_shrink == 1
 
 
 def test_speakers_given_as_originals_cost_nothing():
@@ -137,6 +140,42 @@ def test_a_new_mean_undoes_a_shift(sample, alignment):
     model = MixturePlda(3, alignment=alignment, **EVERY_STEP).fit(x, sample.speakers, snr)
     shifted = model.score_matrix(x + 2, x + 2, snr, snr, mean=x.mean(axis=0) + 2)
     assert_allclose(shifted, model.score_matrix(x, x, snr, snr), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, "in one shared basis"),
+        ({"n_components": 5, "alignment": "snr"}, "in one shared basis"),
+        ({"shrink": "none", "covariance": "shared"}, "in one shared basis"),
+        ({"covariance": "full"}, "full"),
+        ({"shrink": "none"}, "full"),
+        ({"preset": "paper"}, "full"),
+    ],
+)
+def test_each_form_of_the_covariances_scores_as_the_joint_gaussian(
+    sample, tmp_path, settings, expected
+):
+    x, snr = sample.vectors, sample.snr
+    MixturePlda(**settings).fit(x, sample.speakers, snr).save(tmp_path / "model")
+    model = MixturePlda.load(tmp_path / "model")
+    assert f"covariances: {expected}\n" in model.summary()
+    gates = model.backend.log_gate(Utterances.of(x[:9], snr[:9]))
+    scores = [joint_gaussian_score(model, x[0], x[j], gates[0], gates[j]) for j in range(9)]
+    assert_allclose(
+        model.score_matrix(x[0], x[:9], snr[0], snr[:9], raw_scores=True)[0], scores, atol=1e-3
+    )
+
+
+def test_the_first_candidate_within_a_standard_error_of_the_best_is_taken(sample, monkeypatch):
+    noise = np.resize([0.01, -0.01], 100)  # Its mean has a standard error of 0.001.
+    losses = iter(
+        [0.05 + noise, 0.0015 + noise, 0.0005 + noise, 0 * noise, 0.2 + noise, 0.2 + noise]
+    )
+    tried = []
+    monkeypatch.setattr(search, "_errors", lambda _, row: tried.append(row) or next(losses))
+    model = MixturePlda().fit(sample.vectors, sample.speakers, sample.snr)
+    assert model.backend.settings is tried[2]
 
 
 def test_shrinking_one_component_blends_its_covariances(sample):

@@ -1,5 +1,7 @@
 """The calibration that default training stores, and the gate that it learns."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,6 +10,7 @@ from kaldi_mplda import DataWarning, MixturePlda, Utterances
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Simulator
 from kaldi_mplda.utterances import Speakers
+from tests.corpus import read_real
 from tests.reference import joint_gaussian_score
 
 DIMENSION = 24
@@ -69,8 +72,15 @@ def test_scores_are_calibrated(world, way):
     assert metrics.cllr - metrics.min_cllr < 0.06
 
 
-def test_it_equals_its_formula(world):
+@pytest.mark.parametrize("n_features", [1, 6])
+def test_it_equals_its_formula(world, n_features):
+    """Files of format version 2 have a term for each pair of six features."""
     model, _, (data, _) = world
+    if n_features == 6:
+        terms = np.random.default_rng(0).normal(0, 0.05, (2, 6, 6))
+        log_slope, offset = terms + terms.transpose(0, 2, 1)
+        stored = replace(model.backend.calibration, log_slope=log_slope, offset=offset)
+        model = MixturePlda.from_backend(replace(model.backend, calibration=stored))
     some, quality, stored = data.take(slice(20)), model.backend.quality, model.backend.calibration
     centred = some.vectors - model.backend.preprocessing.centre
     lengths = np.linalg.norm(centred, axis=1, keepdims=True)
@@ -79,7 +89,7 @@ def test_it_equals_its_formula(world):
     known = ((known - quality.tables[0]) * quality.tables[1]).clip(*quality.limits[:, :2])
     reliability = measures[:, 3] + (known - measures[:, :2]) @ quality.slopes
     measures = np.c_[known, measures[:, 2], reliability].clip(*quality.limits)
-    f = np.c_[np.ones(20), measures, (measures[:, 3] ** 2 - 1) / 2]
+    f = np.c_[np.ones(20), measures, (measures[:, 3] ** 2 - 1) / 2][:, :n_features]
     raw = model.score_matrix(some, some, raw_scores=True)
     x = np.exp(f @ stored.log_slope @ f.T) * (raw - stored.pivot) + f @ stored.offset @ f.T
     expected = np.logaddexp(x, stored.floor)
@@ -215,9 +225,16 @@ def test_counts_play_no_part_in_training(world):
 
 
 @pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
-def test_a_few_speakers_calibrate_by_noise_alone():
-    few = draw(Simulator(DIMENSION, seed=4, contrast=6), 40, np.random.default_rng(0))
-    model = MixturePlda().fit(*few)
-    assert model.backend.calibration.offset[1].any()
-    assert not model.backend.calibration.offset[2:].any()
-    assert not model.backend.calibration.log_slope[2:].any()
+def test_a_calibration_from_clean_speech_costs_no_ranking_in_the_field(shared):
+    data, speakers = read_real(shared / "field/train", "campplus")
+    clean = np.flatnonzero(data.snr > 25)
+    model = MixturePlda().fit(data.take(clean), speakers[clean])
+    (enroll, whose), (tests, tested) = (
+        read_real(shared / "field" / s, "campplus") for s in ("enroll", "test")
+    )
+    raw, calibrated = (
+        measured(model.score_matrix(enroll, tests, raw_scores=flag), whose, tested)
+        for flag in (True, False)
+    )
+    assert calibrated.eer_percent == pytest.approx(raw.eer_percent, rel=0.01)
+    assert calibrated.min_dcf == pytest.approx(raw.min_dcf, rel=0.01)
