@@ -7,11 +7,11 @@ import numpy as np
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.model.backend import KaldiBackend, MixtureBackend
-from kaldi_mplda.model.basic_steps import Centring, Lda, LengthNormalisation
 from kaldi_mplda.model.gate import Gate
 from kaldi_mplda.model.kaldi_plda import KaldiPlda, export, own_plda
 from kaldi_mplda.model.mixture import SharedMixture
 from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.model.steps import Centring, Lda, LengthNormalisation
 from kaldi_mplda.settings import TrainingSettings
 
 _STEPS = Centring, LengthNormalisation, Lda, Centring, LengthNormalisation
