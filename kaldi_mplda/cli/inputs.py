@@ -97,13 +97,14 @@ class Sides:
             if name.startswith("cohort_") and isinstance(value, str) and not options.cohort:
                 raise InputError(f"--{name.replace('_', '-')} was given without --cohort")
         self._backend, self._gallery = backend, _open_gallery(options, enroll)
-        enroll_tables, enroll = {}, enroll if self._gallery is None else ""
-        if enroll:
+        sides, enroll_tables = [test], {}
+        if self._gallery is None:
+            sides.insert(0, enroll)
             enroll_tables = model_tables(options, "enroll-", backend, qualities.get("enroll", ()))
             enroll_tables |= {"counts": options.num_utts} if options.num_utts else {}
         test_tables = model_tables(options, "test-", backend, qualities.get("test", ()))
         # Recipes often name one table twice. It is read once, and prepared once if it can be.
-        names = list(dict.fromkeys(filter(None, [enroll, test, options.cohort])))
+        names = list(dict.fromkeys([*sides, *filter(None, [options.cohort])]))
         needed = [test, *[enroll] * (not options.enroll_spk2utt)] if whole else []
 
         def read(name: str) -> Table:

@@ -13,6 +13,7 @@ import json
 import os
 import sqlite3
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -32,6 +33,7 @@ from kaldi_mplda.utterances import LabelledSpeakers, Speakers, Utterances, plain
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"mPLD", "big")
 _PATIENCE_SECONDS = 120  # This is well above the time to write a million speakers as one change.
+_RETRY_SECONDS = 0.0005  # This is less than one change takes.
 _LOGGED_REMOVALS = 100_000  # A reader that has missed more than these reads everything again.
 
 # Labels, keys and originals have no column type, so SQLite never turns "007" into 7.
@@ -117,7 +119,7 @@ class GalleryFile:
                 yield connection
                 return
             try:
-                connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                _begin(connection, writing)
                 yield connection
                 connection.commit()
             finally:
@@ -286,6 +288,27 @@ class GalleryFile:
         except (sqlite3.Error, OSError, json.JSONDecodeError) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"cannot {action} {self.name}: {reason}") from None
+
+
+def _begin(connection: sqlite3.Connection, writing: bool) -> None:
+    """Start a transaction and take its lock.
+
+    SQLite's own waiting tries ever less often, so beside a busy writer it can take seconds.
+    """
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    connection.execute("PRAGMA busy_timeout = 0")
+    try:
+        while not connection.in_transaction:
+            try:
+                connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                connection.execute("PRAGMA user_version").fetchall()  # Reading takes the lock.
+            except sqlite3.OperationalError as error:
+                connection.rollback()
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {1000 * _PATIENCE_SECONDS}")
 
 
 def _encoded(label: Any) -> Any:

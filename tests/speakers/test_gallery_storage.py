@@ -221,6 +221,17 @@ def test_processes_see_each_others_changes_and_lose_none(path):
     assert gallery.verify("late", X[99]) == pytest.approx(1)
 
 
+def test_a_lock_that_is_never_released_gives_an_error(path, monkeypatch):
+    gallery = COSINE.open_gallery(path)
+    monkeypatch.setattr(gallery_file, "_PATIENCE_SECONDS", 0)
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        for call in (lambda: gallery.add("a", X[0]), lambda: gallery.verify("a", X[0])):
+            with pytest.raises(InputError, match=r"customers\.db: database is locked"):
+                call()
+    gallery.add("a", X[0])
+
+
 def test_a_reader_that_missed_the_log_of_removals_starts_again(path, monkeypatch):
     monkeypatch.setattr(gallery_file, "_SCHEMA", gallery_file._SCHEMA.replace("100000", "2"))
     reader, writer = COSINE.open_gallery(path), COSINE.open_gallery(path)
