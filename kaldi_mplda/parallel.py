@@ -98,14 +98,13 @@ def num_threads(count: int) -> Iterator[None]:
 
 
 @cache
-def keep_freed_memory(own_process: bool = False) -> None:
+def keep_freed_memory() -> None:
     """glibc starts out handing arrays of a block's size back to the kernel, and faulting them in
     again doubles our time. Ask for the limits that it would grow to by itself: see mallopt(3)."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
         mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD
-        if own_process:
-            mallopt(-8, 1)  # M_ARENA_MAX, so that one thread can use what another has freed
+        mallopt(-8, 1)  # M_ARENA_MAX, so that one thread can use what another has freed
 
 
 @cache

@@ -201,8 +201,11 @@ class ScoringSettings(_Checked):
         2,
         math.inf,
     )
-    cohort_size: int = _setting(
-        "A larger cohort is sampled down to this", int, 2, math.inf, default=5000
+    cohort_size: int | None = _setting(
+        "A larger cohort is sampled down to this; unset, 5,000, or 50,000 for the cosine",
+        int,
+        2,
+        math.inf,
     )
     cohort_weight: float | None = _setting(
         "How far to normalise; unset, 1, or 0.5 for a model with calibration or crowding"

@@ -59,7 +59,7 @@ class Program:
         # Arrow's own allocator reserves a gigabyte, which counts under `ulimit -v` and in SGE.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         gc.set_threshold(200_000)  # Tables are millions of objects, and none is in a cycle.
-        keep_freed_memory(own_process=True)
+        keep_freed_memory()
         stop_command_on_signals()
         status = self.run(sys.argv[1:])
         with suppress(OSError):

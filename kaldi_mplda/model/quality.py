@@ -45,6 +45,11 @@ class QualityModel:
             name for name, used in zip(("snr", "durations"), self.tables[1], strict=True) if used
         ]
 
+    @property
+    def durations(self) -> Floats:
+        """The shortest and the longest in training, in seconds, if it had any."""
+        return np.exp(self.tables[0, 1] + self.limits[:, 1] / self.tables[1, 1])
+
     def measure(self, utterances: Utterances, centre: Floats) -> Floats:
         """(n, 4). `centre` is the mean of the raw vectors."""
 

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import InputError, warn
+from kaldi_mplda.scores.far_tables import warn_of_far_durations, warn_of_far_snrs
 from kaldi_mplda.scores.metrics import check_pairs, check_trials
 from kaldi_mplda.scores.ranges import ScoreRange, report_outliers
 from kaldi_mplda.scores.regression import PreparedCalibration, for_trials, regress, thin_trials
@@ -27,11 +28,6 @@ from kaldi_mplda.utterances import noise_share
 # The features are 1, the noise share, its square, a flag for an unknown SNR, and the log duration.
 N_FEATURES = 5
 TRIALS_PER_CLASS = 100_000
-
-# A side's median lies far from the fitted range beyond these margins. Other recordings stay within
-# them, and a count of frames, milliseconds or samples does not.
-_FAR_DB, _FAR_DURATION_RATIO = 6.0, 4.0
-_MANY = 5  # The median of fewer values varies more, so it gets twice the margin.
 
 
 @dataclass(frozen=True)
@@ -175,27 +171,14 @@ def _ranges(measures: Floats) -> Floats:
 
 def _warn_if_far(side: str, measures: Floats, ranges: Floats) -> None:
     """The features are clipped to the fitted ranges, which would hide a table in other units."""
-    room = 2 if len(measures) < _MANY else 1
-    shares, (quietest, _, noisiest) = measures[~np.isnan(measures[:, 0]), 0], ranges[0]
-    if len(shares) and noisiest > quietest:
+    if ranges[0, 2] > ranges[0, 0]:
         # This undoes `noise_share`.
-        bounded = np.array([noisiest, np.median(shares), quietest]).clip(1e-9, 1 - 1e-9)
-        low, snr, high = 20 * np.log10(1 / bounded - 1)
-        if not low - room * _FAR_DB <= snr <= high + room * _FAR_DB:
-            warn(
-                f"the {side} SNRs lie far from the calibration's: their median is {snr:.3g} dB, "
-                f"against {low:.3g} to {high:.3g} dB in the fit. Were they measured the same way?"
-            )
-    logs, (shortest, _, longest) = measures[~np.isnan(measures[:, 1]), 1], ranges[1]
-    if len(logs) and longest > shortest:
-        middle, margin = np.median(logs), room * np.log(_FAR_DURATION_RATIO)
-        if not shortest - margin <= middle <= longest + margin:
-            low, duration, high = np.exp([shortest, middle, longest])
-            warn(
-                f"the {side} durations lie far from the calibration's: their median is "
-                f"{duration:.4g}, against {low:.4g} to {high:.4g} in the fit. "
-                "Are both in seconds, and not in frames, milliseconds or samples?"
-            )
+        shares = np.append(ranges[0, [2, 0]], measures[:, 0]).clip(1e-9, 1 - 1e-9)
+        snr = 20 * np.log10(1 / shares - 1)
+        warn_of_far_snrs(f"the {side} SNRs", snr[2:], snr[:2], "the calibration's")
+    if ranges[1, 2] > ranges[1, 0]:
+        durations, span = np.exp(measures[:, 1]), np.exp(ranges[1, [0, 2]])
+        warn_of_far_durations(f"the {side} durations", durations, span, "the calibration's")
 
 
 def _features(measures: Floats, ranges: Floats) -> Floats:

@@ -4,15 +4,18 @@ import numpy as np
 
 from kaldi_mplda.arrays import Floats, thinned
 from kaldi_mplda.errors import InputError, naming, warn
+from kaldi_mplda.linalg import scaled_to_length
 from kaldi_mplda.model.backend import Backend, MixtureBackend
 from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.scores.far_tables import MANY, warn_of_far_durations, warn_of_far_snrs
 from kaldi_mplda.utterances import Utterances
 
 _SAMPLE = 200
-_LONGEST = 1e60  # once whitened
-_FAR_DB = 6.0
+_LONGEST = 1e60  # A whitened vector may be this long.
 _FAR_RATIO = 1.5
-_MANY = 5  # the middle of fewer values than this varies more, and gets more room
+# A table has plainly shifted if it has this many vectors, and the median cosine between two of them
+# lies this many standard deviations above zero.
+_SHIFT_VECTORS, _SHIFT_DEVIATIONS = 100, 0.75
 
 
 def training_ranges(steps: Preprocessing, utterances: Utterances) -> Floats:
@@ -33,7 +36,7 @@ def check_utterances(backend: Backend, utterances: Utterances, side: str) -> Non
                 raise InputError(f"the posteriors have {found} weights, not the model's {size}")
     if not isinstance(backend, MixtureBackend):
         return
-    few = len(utterances) < _MANY
+    few = len(utterances) < MANY
     lengths = _lengths(backend.preprocessing, utterances.vectors, _SAMPLE)
     if not lengths.max() < _LONGEST:
         raise InputError(f"{name}: the vectors are far too large for this model")
@@ -46,14 +49,34 @@ def check_utterances(backend: Backend, utterances: Utterances, side: str) -> Non
             f"{_show(lengths)}, against {low:.3g} to {high:.3g} in training. "
             "Do they come from the same extractor, with the same centring and scaling?"
         )
-    snr, (low, high) = _known_snr(utterances), backend.ranges[0]
-    if not backend.uses_snr or len(snr) < _MANY:
-        return
-    if not low - _FAR_DB <= _middle(snr) <= high + _FAR_DB:
-        warn(
-            f"{name}: the SNRs lie far from the training data: they are {_show(snr)} dB, "
-            f"against {low:.3g} to {high:.3g} dB in training. Were they measured the same way?"
+    # A service checks one call at a time, and a single call may well be unusually noisy.
+    if backend.uses_snr and utterances.snr is not None and not few:
+        snr = thinned(utterances.snr, 100 * _SAMPLE)
+        warn_of_far_snrs(f"{name}: the SNRs", snr, backend.ranges[0], "the training data")
+    if (
+        backend.quality
+        and utterances.durations is not None
+        and "durations" in backend.quality.columns
+    ):
+        subject, span = (
+            f"{utterances.files.get('durations', side)}: the durations",
+            backend.quality.durations,
         )
+        warn_of_far_durations(subject, utterances.durations, span, "the training data")
+    if backend.calibration and side in ("enrolment", "test") and _has_shifted(backend, utterances):
+        warn(
+            f"{name}: the vectors are much more alike than the training speakers. If they are of "
+            "many people, they come from another domain, where strangers will be accepted too "
+            "often; ivector-mplda-adapt (or MixturePlda.adapted) mends that, with no labels"
+        )
+
+
+def _has_shifted(backend: MixtureBackend, utterances: Utterances) -> bool:
+    if len(utterances) < _SHIFT_VECTORS:
+        return False
+    y = scaled_to_length(backend.preprocessing.quick(thinned(utterances.vectors, _SHIFT_VECTORS)))
+    low, middle = np.sort(y @ y.T, axis=None)[(np.array([0.16, 0.5]) * len(y) ** 2).astype(int)]
+    return bool(middle > _SHIFT_DEVIATIONS * (middle - low))
 
 
 def _known_snr(utterances: Utterances) -> Floats:

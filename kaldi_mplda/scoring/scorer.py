@@ -13,7 +13,6 @@ from kaldi_mplda.model.backend import (
     KaldiBackend,
     MixtureBackend,
     checked_thresholds,
-    digest,
 )
 from kaldi_mplda.model.evidence import Evidence
 from kaldi_mplda.model.mixture import SharedMixture
@@ -23,10 +22,10 @@ from kaldi_mplda.scores.regression import PreparedCalibration, floored
 from kaldi_mplda.scoring.binding import BoundCalibration, enrolment_of
 from kaldi_mplda.scoring.calibrated import CalibratedScorer
 from kaldi_mplda.scoring.checks import check_utterances
+from kaldi_mplda.scoring.cohort import Cohort, normalise
 from kaldi_mplda.scoring.cosine import CosineScorer
 from kaldi_mplda.scoring.full.kernels import FullKernel
 from kaldi_mplda.scoring.kernel import Kernel, MixtureScorer, RawScorer
-from kaldi_mplda.scoring.normalisation import Cohort, normalise
 from kaldi_mplda.scoring.options import ScoringOptions
 from kaldi_mplda.scoring.paper_scorers import AveragingScorer, HardDecisionScorer
 from kaldi_mplda.scoring.routing import by_columns, compact, is_dense, pick_pairs
@@ -120,6 +119,10 @@ class Scorer:
             own = speakers.utterances
             bound.calibration.require("enroll", Quality(own.snr, own.durations))
 
+    def meet(self, *tables: Utterances) -> None:
+        """Show the cohort the people who will be scored, before any of them is prepared."""
+        self.cohort = self.cohort.beside(*tables) if self.cohort else None
+
     def enrol(self, speakers: Speakers) -> RawScorer:
         """Their scorer, before the cohort, the floor and the user's own calibration."""
         if not self._kernel:
@@ -142,6 +145,7 @@ class Scorer:
 
     def matrix(self, speakers: Speakers, test: Utterances) -> Floats:
         speakers, test = self.check_speakers(speakers), self.check(test, "test")
+        self.meet(speakers.utterances, test)
         return PreparedSpeakers(self, speakers).matrix(test).astype(float, copy=False)
 
     def pairs(self, speakers: Speakers, test: Utterances, rows: Ints, columns: Ints) -> Floats:
@@ -150,15 +154,18 @@ class Scorer:
             side.snr is not None and np.isnan(side.snr).any()
             for side in (speakers.utterances, test)
         )
+        tables = speakers.utterances, test  # The cohort meets them whole, whatever is listed.
         used_rows, (own_rows,) = compact(len(speakers), rows, exact=exact)
         used_columns, (own_columns,) = compact(len(test), columns, exact=exact)
         shared = test is speakers.utterances and speakers.one_each and test.counts is None
         if shared and len(np.intersect1d(used_rows, used_columns, True)) > len(used_rows) / 2:
             used, (own_rows, own_columns) = compact(len(test), rows, columns, exact=exact)
             speakers = self.check_speakers(speakers.take(used))
+            self.meet(tables[0])
             return PreparedSpeakers(self, speakers).pairs(None, own_rows, own_columns)
         speakers = self.check_speakers(speakers.take(used_rows))
         test = self.check(test.take(used_columns), "test")
+        self.meet(*tables)
         return PreparedSpeakers(self, speakers).pairs(test, own_rows, own_columns)
 
     def calibrate(
@@ -190,13 +197,7 @@ class Scorer:
 
     def valid_for(self) -> dict[str, str]:
         """Everything that shapes a score, for a calibration to be bound to."""
-        cohort = "none"
-        if self.cohort:
-            impostors, sizes = self.cohort.impostors.utterances, self.cohort.impostors.sizes
-            used = impostors.vectors, impostors.snr if self.backend.uses_snr else None
-            sample = digest([None if part is None else part.astype(np.float32) for part in used])
-            sample += "" if self.cohort.impostors.one_each else f"-in-{len(sizes)}-speakers"
-            cohort = f"top-{self.cohort.top}-of-{sample}-weight-{self.cohort.weight:g}"
+        cohort = self.cohort.describe(self.backend.uses_snr) if self.cohort else "none"
         raw = self.backend.calibration and not self.stored
         return {
             "model": self.backend.digest() + ("-raw" if raw else ""),

@@ -14,9 +14,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from kaldi_mplda.arrays import Floats, Ints, group_sums
+from kaldi_mplda.arrays import Ints, group_sums
 from kaldi_mplda.errors import warn
 from kaldi_mplda.model.backend import MixtureBackend
+from kaldi_mplda.model.preprocessing import Preprocessing
+from kaldi_mplda.model.steps import Centring, Power
 from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.training import pseudo_labels
 from kaldi_mplda.training.calibrating import renew_calibration
@@ -56,9 +58,8 @@ def adapt(
     people = replace(people, balanced=True)
     change = 1.0
     if recentre:
-        mean, change = _mean_and_change(backend, people)
-        centre = backend.preprocessing.centre
-        backend = backend.centred_on(centre + change * (mean - centre))
+        change = _change(backend, people)
+        backend = _recentred(backend, people, change)
         log.info("Moved the centre %.0f%% of the way to the new mean.", 100 * change)
     if not change:
         return backend
@@ -94,12 +95,9 @@ def _people(backend: MixtureBackend, utterances: Utterances) -> Corpus:
     About the old centre, strangers of a new domain merge, and about their own mean one person falls
     apart. So the voices are found again, about a centre that moves further the more there are.
     """
-    centre = backend.preprocessing.centre
 
     def again(people: Corpus, share: float) -> Corpus:
-        weights = replace(people, balanced=True).weights
-        mean = weights @ utterances.vectors / weights.sum()
-        moved = backend.centred_on(centre + share * (mean - centre))
+        moved = _recentred(backend, replace(people, balanced=True), share)
         return Corpus(utterances, pseudo_labels.voices(moved, utterances))
 
     people = Corpus(utterances, pseudo_labels.voices(backend, utterances))
@@ -121,24 +119,37 @@ def _is_too_few(people: Corpus, labelled: bool = False) -> bool:
     ).effective_speakers < _FEWEST_PEOPLE
 
 
-def _mean_and_change(backend: MixtureBackend, people: Corpus) -> tuple[Floats, float]:
-    """The mean of the raw vectors, and the James-Stein share of its shift that is no accident.
+def _change(backend: MixtureBackend, people: Corpus) -> float:
+    """The James-Stein share of the mean's shift that is no accident of who was drawn.
 
     The shift is measured where the model's own vectors have unit variance in every direction.
     """
     mixture, prior = backend.mixture.shared, backend.gate.weights
     weights = np.bincount(people.speakers, people.weights)
-
-    def means_of(x: Floats) -> Floats:
-        return group_sums(x * people.weights[:, None], people.speakers) / weights[:, None]
-
     y = backend.preprocessing.quick(people.utterances.vectors) @ mixture.basis
-    offsets = (means_of(y) - prior @ mixture.means) / np.sqrt(prior @ mixture.totals)
+    means = group_sums(y * people.weights[:, None], people.speakers) / weights[:, None]
+    offsets = (means - prior @ mixture.means) / np.sqrt(prior @ mixture.totals)
     shares = weights / weights.sum()
     shift = shares @ offsets
     error = shares**2 @ ((offsets - shift) ** 2).sum(axis=1) / (1 - shares @ shares)
-    change = max(1 - error / (shift @ shift + 1e-300), 0)
-    return shares @ means_of(people.utterances.vectors), float(change)
+    return float(max(1 - error / (shift @ shift + 1e-300), 0))
+
+
+def _recentred(backend: MixtureBackend, people: Corpus, share: float) -> MixtureBackend:
+    """The model with its centre moved this share of the way to the people's mean."""
+    x, weights = np.asarray(people.utterances.vectors), people.weights / people.weights.sum()
+    centring, second, *rest = backend.preprocessing
+    shift = share * (weights @ x - backend.preprocessing.centre)
+    centred = backend.centred_on(backend.preprocessing.centre + shift)
+    if not isinstance(second, Power):
+        return centred
+    # A power acts on the raw values, so the mean to remove is that of its result.
+    offset = second.offset + share * (weights @ second(centring(x)))
+    steps = (
+        Centring(centred.preprocessing.centre),
+        Power(second.power, second.origin + shift, offset),
+    )
+    return replace(centred, preprocessing=Preprocessing((*steps, *rest)))
 
 
 def _halves(speakers: Ints) -> Ints:

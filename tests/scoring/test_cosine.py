@@ -32,7 +32,7 @@ def test_a_speaker_is_the_mean_of_its_unit_vectors():
 
 @pytest.mark.parametrize("speakers", [None, np.arange(40) // 2])
 def test_a_cohort_gives_the_usual_as_norm(speakers):
-    cohort = unit(C - 1) if speakers is None else unit(unit(C - 1).reshape(20, 2, 7).sum(axis=1))
+    cohort = unit(C - 1) if speakers is None else unit((C - 1).reshape(20, 2, 7).sum(axis=1))
     of_e, of_t = (np.sort(unit(x - 1) @ cohort.T)[:, -8:] for x in (E, T))
     raw = unit(E - 1) @ unit(T - 1).T
     expected = ((raw.T - of_e.mean(1)) / of_e.std(1)).T / 2 + (raw - of_t.mean(1)) / of_t.std(1) / 2

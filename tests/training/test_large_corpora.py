@@ -1,6 +1,5 @@
 """What training does to stay quick and small on large corpora and wide vectors."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal

@@ -191,10 +191,13 @@ def test_shrinking_one_component_blends_its_covariances(sample):
 def test_a_partial_cohort_normalisation(sample):
     x, snr = sample.vectors, sample.snr
     model = MixturePlda(3, **EVERY_STEP).fit(x, sample.speakers, snr)
-    raw = model.score_matrix(x, x, snr, snr)
-    top = np.sort(raw)[:, -100:]
+    raw, others = (
+        model.score_matrix(x, x, snr, snr),
+        Simulator(8, contrast=6).sample([1] * 700).take(slice(400, None)),
+    )
+    top = np.sort(model.score_matrix(x, others.vectors, snr, others.snr))[:, -100:]
     half = (raw - top.mean(axis=1) / 2) / np.sqrt(top.std(axis=1))
-    got = model.score_matrix(x, x, snr, snr, cohort=x, cohort_snr=snr)
+    got = model.score_matrix(x, x, snr, snr, cohort=others.vectors, cohort_snr=others.snr)
     assert_allclose(got, (half + half.T) / 2, atol=1e-3)
 
 

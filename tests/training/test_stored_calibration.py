@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kaldi_mplda import DataWarning, MixturePlda, Utterances
+from kaldi_mplda.arrays import shuffle_keys
 from kaldi_mplda.scores.metrics import compute_metrics
 from kaldi_mplda.simulation import Simulator
 from kaldi_mplda.utterances import Speakers
@@ -109,9 +110,16 @@ def test_a_cohort_moves_calibrated_scores_without_scaling_them(world):
     def unfloored(scores):
         return scores + np.log1p(-np.exp(floor - scores))
 
-    tops = np.sort(unfloored(model.score_matrix(some, cohort).clip(floor + 1e-9)))[:, -80:].mean(
-        axis=1
+    against = unfloored(model.score_matrix(some, cohort).clip(floor + 1e-9))
+    usual, high = np.quantile(
+        against[:, np.argsort(shuffle_keys(cohort.vectors))[::4]],
+        [0.5, 0.8],
+        axis=1,
+        method="nearest",
+        keepdims=True,
     )
+    against[against > usual + 3.5 * (high - usual) / 0.8416] = -np.inf
+    tops = np.sort(against)[:, -80:].mean(axis=1)
     shifts = tops - model.backend.calibration.impostors[0, 1]  # 80 is 2% of the cohort
     plain = unfloored(model.score_matrix(some, some).clip(floor + 1e-9))
     expected = np.logaddexp(plain - (shifts[:, None] + shifts) / 2, floor)
@@ -238,3 +246,33 @@ def test_a_calibration_from_clean_speech_costs_no_ranking_in_the_field(shared):
     )
     assert calibrated.eer_percent == pytest.approx(raw.eer_percent, rel=0.01)
     assert calibrated.min_dcf == pytest.approx(raw.min_dcf, rel=0.01)
+
+
+def test_a_cohort_of_few_speakers_is_not_ignored(world):
+    model, (cohort, speakers), (data, _) = world
+    some, few = data.take(slice(30)), cohort.take(np.flatnonzero(speakers < 45))
+    assert (
+        abs(model.score_matrix(some, some, cohort=few) - model.score_matrix(some, some)).max() > 0.1
+    )
+
+
+@pytest.mark.parametrize("factor", [100, 16000, 1 / 60])
+def test_durations_in_other_units_are_noticed(world, factor):
+    model, _, (data, _) = world
+    with pytest.warns(DataWarning, match="test: the durations lie far .* frames"):
+        model.score_matrix(data.take(1), data.with_columns(durations=factor * data.durations))
+
+
+def test_a_table_that_has_shifted_names_the_command_that_mends_it(shared, recwarn):
+    model = MixturePlda().fit(*read_real(shared / "field/train", "campplus"))
+    own, learnt, acted = (
+        read_real(shared / name, "campplus")[0]
+        for name in ("field/test", "real/ravdess/a", "real/ravdess/b")
+    )
+    adapted = model.adapted(learnt)
+    recwarn.clear()
+    model.score_matrix(own.take(0), own)
+    adapted.score_matrix(acted.take(0), acted)
+    assert not recwarn
+    with pytest.warns(DataWarning, match="another domain.*ivector-mplda-adapt"):
+        model.score_matrix(acted.take(0), acted)
