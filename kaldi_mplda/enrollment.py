@@ -46,7 +46,9 @@ class Enrollment:
         self._indexing, self._saving = threading.Lock(), threading.Lock()
         self._folder_states: dict[str, str] = {}
         if contents:
-            self._write([], self._checked(*contents))
+            checked = self._checked(*contents)
+            scorer.meet(contents[0].utterances)
+            self._write([], checked)
 
     @classmethod
     def open(cls, scorer: Scorer, path: str) -> "Enrollment":

@@ -72,14 +72,14 @@ def adapt(
         people = Corpus(sample, guesses[len(guesses) // 2], balanced=True)
         counts = [guesses[cut].max() + 1 for cut in (0, -1)]
         log.info("Averaging over %d to %d speakers among %d vectors.", *counts, len(rows))
-    adapted = posterior(backend, people, guesses, change)
+    adapted = posterior(backend, people, guesses, change, certainty)
     if not backend.calibration:
         return adapted
 
     def tested(side: int) -> tuple[MixtureBackend, HeldOut]:
         held, rest = (np.flatnonzero(halves == own) for own in (side, 1 - side))
         known: list[Ints] = [np.unique(guess[rest], return_inverse=True)[1] for guess in guesses]
-        model = posterior(backend, people.take(rest), known, change)
+        model = posterior(backend, people.take(rest), known, change, certainty)
         return model, HeldOut(people.take(held))
 
     halves = _halves(people.speakers)

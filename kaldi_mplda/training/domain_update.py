@@ -34,15 +34,19 @@ _WITHIN_PRIOR, _BETWEEN_PRIOR = 0.5, 1.0
 
 
 def posterior(
-    old: MixtureBackend, corpus: Corpus, guesses: list[Ints], change: float
+    old: MixtureBackend, corpus: Corpus, guesses: list[Ints], change: float, certainty: float
 ) -> MixtureBackend:
-    """The speakers of `corpus` may be any of the `guesses`, and `change` scales every move."""
+    """The speakers of `corpus` may be any of the `guesses`, and `change` scales every move.
+
+    Guesses that have no `certainty` gather recordings by their noise as much as by their speaker,
+    and so understate how a voice varies. That covariance then moves half as far.
+    """
     settings, prior, weights = old.settings.over(PLAIN), old.mixture.full, old.gate.weights
     firsts = np.unique(corpus.recordings, return_index=True)[1]
     guesses, dimension = [guess[firsts] for guess in guesses], prior.means.shape[1]
     n_speakers = np.mean([guess.max() + 1 for guess in guesses])
     freedom = len(firsts) - n_speakers
-    share = change * freedom / (freedom + _WITHIN_PRIOR * dimension)
+    share = (1 + certainty) / 2 * change * freedom / (freedom + _WITHIN_PRIOR * dimension)
     between_share = change * n_speakers / (n_speakers + _BETWEEN_PRIOR * dimension)
 
     steps = Preprocessing(

@@ -26,7 +26,7 @@ _NEIGHBOURS = 15
 _VOICE_COSINE, _VOICE_SHARE = 0.3, 0.75
 # The tree is cut at these numbers of standard deviations above the usual score. With a weak
 # extractor, they shrink so that a recording's nearest neighbour still lies above them all.
-_CUTS, _NEAREST = (1.5, 2.0, 2.5, 3.0, 3.5), 4.5
+_CUTS, _NEAREST = (1.5, 2.0, 2.5, 3.0, 3.5), 4.0
 COMPONENT_PRIOR = 20  # The old model's mean and size of a component are worth so many recordings.
 
 
