@@ -22,6 +22,7 @@ from kaldi_mplda.utterances import (
     Speakers,
     Utterances,
     as_utterances,
+    common_extractor,
     label_numbers,
     sorted_labels,
 )
@@ -43,6 +44,7 @@ class Enrollment:
         self._scorer, self._index = scorer, SpeakerIndex(scorer)
         self._file: GalleryFile | None = None
         self._progress: Progress | None = None
+        self._extractor: str | None = None  # A gallery's file keeps its own record of this.
         self._indexing, self._saving = threading.Lock(), threading.Lock()
         self._folder_states: dict[str, str] = {}
         if contents:
@@ -59,6 +61,7 @@ class Enrollment:
         if layout := file.layout():
             with naming(path):
                 scorer.backend.check_dimension(layout.dimension)
+                scorer.backend.check_extractor(file.extractor())
         file.compare_use(score_settings(scorer), record=True)
         return gallery
 
@@ -262,7 +265,7 @@ class Enrollment:
             speakers: (n,) who made each call, if that is known. Otherwise the model judges it.
             missing_snr: "fail" or "prior"; by default, as at enrolment.
         """
-        calls = self._scorer.check(as_utterances(strangers, snr), "strangers", missing_snr)
+        calls = self._tests(strangers, snr, missing_snr, "strangers")
         callers = None if speakers is None else label_numbers(speakers, len(calls), "speakers")
         index = self._current_index()
         return stranger_threshold(index, calls, callers, false_alarm_rate, confidence)
@@ -307,11 +310,21 @@ class Enrollment:
             index = self._index.without(removed)
             if new:
                 Layout.of(*new).joined(index.layout())
+                new = self._with_extractor(new, self._extractor if len(index) else None)
             self._index = index.with_speakers(new) if new else index
+            self._extractor = new.speakers.utterances.extractor if new else self._extractor
         else:
             self._file.delete(removed)
             if new:
+                new = self._with_extractor(new, self._file.extractor())
                 self._file.insert(new, Layout.of(*new).joined(self._file.layout()))
+
+    def _with_extractor(self, new: LabelledSpeakers, present: str | None) -> LabelledSpeakers:
+        """Mark new speakers with the extractor that they, the model and those present all share."""
+        own = new.speakers.utterances
+        extractor = common_extractor(present, self._scorer.backend.extractor, own.extractor)
+        speakers = replace(new.speakers, utterances=replace(own, extractor=extractor))
+        return LabelledSpeakers(speakers, new.labels)
 
     def _current_index(self) -> SpeakerIndex:
         if self._file is None:
@@ -368,9 +381,17 @@ class Enrollment:
         return LabelledSpeakers(speakers, new.labels)
 
     def _tests(
-        self, test: Utterances | ArrayLike, snr: ArrayLike | None, missing_snr: str | None
+        self,
+        test: Utterances | ArrayLike,
+        snr: ArrayLike | None,
+        missing_snr: str | None,
+        side: str = "test",
     ) -> Utterances:
-        return self._scorer.check(as_utterances(test, snr), "test", missing_snr)
+        tests = as_utterances(test, snr)
+        if tests.extractor:
+            enrolled = self._extractor if self._file is None else self._file.extractor()
+            common_extractor(enrolled, tests.extractor)
+        return self._scorer.check(tests, side, missing_snr)
 
 
 def score_settings(scorer: Scorer) -> dict[str, str]:

@@ -33,7 +33,8 @@ class Utterances:
     """Raw vectors, and the tables that go with them. Build one with `Utterances.of`.
 
     The commands also fill in `files`, the file that each column came from, so that a check which
-    they share with Python callers can name the file and the key.
+    they share with Python callers can name the file and the key. `extractor` is the identity of
+    the `Extractor` that made the vectors, if that is known.
     """
 
     vectors: Floats
@@ -44,6 +45,7 @@ class Utterances:
     originals: NDArray[Any] | None = None
     keys: NDArray[Any] | None = None
     files: Mapping[str, str] = field(default_factory=dict)
+    extractor: str | None = None
 
     @classmethod
     def of(
@@ -116,7 +118,8 @@ class Utterances:
                     # NumPy would turn 1 into "1", and large whole numbers into floats.
                     found = [part.astype(object) for part in found]
                 columns[name] = np.concatenate(found)
-        return cls(**columns, files=parts[0].files)
+        extractor = common_extractor(*(part.extractor for part in parts))
+        return cls(**columns, files=parts[0].files, extractor=extractor)
 
     def check_snr(self, missing_snr: str, side: str) -> None:
         """Refuse utterances that have no SNR, unless `missing_snr` is "prior"."""
@@ -230,7 +233,8 @@ class Speakers:
         snr, durations = (
             self.average(column, np.ones(len(own))) for column in (own.snr, own.durations)
         )
-        return Utterances(vectors.astype(own.vectors.dtype), snr, weights, durations, sizes)
+        vectors = vectors.astype(own.vectors.dtype)
+        return Utterances(vectors, snr, weights, durations, sizes, extractor=own.extractor)
 
     def average(self, column: Floats | None, weights: Floats) -> Floats | None:
         """Each speaker's weighted mean of the values that are known."""
@@ -256,6 +260,17 @@ class LabelledSpeakers(NamedTuple):
         """Sort speakers who come in any order, with one distinct label each."""
         order = sorted(range(len(labels)), key=labels.__getitem__)
         return cls(speakers.take(np.array(order)), [labels[place] for place in order])
+
+
+def common_extractor(*extractors: str | None) -> str | None:
+    """The one extractor of vectors that are used together. None stands for an unknown one."""
+    known = list(dict.fromkeys(filter(None, extractors)))
+    if len(known) > 1:
+        raise InputError(
+            f"vectors of the extractor {known[1]} cannot be compared with those of {known[0]}; "
+            "extract them all with one network"
+        )
+    return known[0] if known else None
 
 
 def recordings(speakers: Ints, originals: NDArray[Any] | None) -> Ints:

@@ -134,6 +134,12 @@ class GalleryFile:
             is_empty = self._value("SELECT max(id) FROM speakers") is None
             return None if is_empty else Layout(**self._property("layout"))
 
+    def extractor(self) -> str | None:
+        """The extractor of the vectors, if there are any and it is known."""
+        with self.transaction():
+            identity = self._property("extractor").get("identity")
+            return identity if identity and self.layout() else None
+
     def labels(self) -> list[Any]:
         with self.transaction() as connection:
             stored = connection.execute("SELECT label FROM speakers").fetchall()
@@ -151,7 +157,8 @@ class GalleryFile:
                 for label in labels:
                     with suppress(InputError):  # A label that cannot be stored belongs to nobody.
                         rows += connection.execute(query, [_encoded(label)])
-        return self._speakers(rows, layout)[0] if rows else None
+            source = self._property("extractor")
+        return self._speakers(rows, layout, source)[0] if rows else None
 
     def follow(self, progress: Progress) -> tuple[list[Any], LabelledSpeakers | None, bool]:
         """Advance by one step, which is short enough not to hold up writers for long.
@@ -168,12 +175,12 @@ class GalleryFile:
             later = "SELECT * FROM speakers WHERE id > ? ORDER BY id LIMIT ?"
             query = _SELECT.format(speakers=later)
             rows = connection.execute(query, [progress.last_id, SEGMENT_SPEAKERS]).fetchall()
-            layout = self.layout() if rows else None
+            layout, source = (self.layout(), self._property("extractor")) if rows else (None, {})
         dropped = [progress.labels.pop(i) for i in removed if i in progress.labels]
         progress.last_removal = removals[-1][0] if removals else progress.last_removal
         if not layout:
             return dropped, None, True
-        new, labels = self._speakers(rows, layout)
+        new, labels = self._speakers(rows, layout, source)
         progress.labels |= labels
         progress.last_id = max(labels)
         return dropped, new, len(labels) < SEGMENT_SPEAKERS
@@ -184,7 +191,7 @@ class GalleryFile:
             connection.executemany("DELETE FROM speakers WHERE label = ?", stored)
 
     def insert(self, new: LabelledSpeakers, layout: Layout) -> None:
-        """Add speakers who are not in the file. `layout` is the gallery's with them in it."""
+        """Add speakers who are not in the file. Their extractor and `layout` become its own."""
         speakers, utterances = new.speakers, new.speakers.utterances
         given = [name for name in _COLUMNS if getattr(utterances, name) is not None]
         columns = [_stored_column(name, getattr(utterances, name)) for name in given]
@@ -201,6 +208,7 @@ class GalleryFile:
                 zip(owners, places.tolist(), slots, *columns, strict=True),
             )
             self._set_property("layout", layout._asdict())
+            self._set_property("extractor", {"identity": utterances.extractor})
 
     def compare_use(self, settings: dict[str, str], record: bool) -> None:
         """Warn if the file was last used with other `settings`, which shape its scores."""
@@ -236,7 +244,9 @@ class GalleryFile:
             connection.executemany(statement, zip(rows, slots, strict=True))
         return [*used, *new]
 
-    def _speakers(self, rows: list[Any], layout: Layout) -> tuple[LabelledSpeakers, dict[int, Any]]:
+    def _speakers(
+        self, rows: list[Any], layout: Layout, source: dict[str, Any]
+    ) -> tuple[LabelledSpeakers, dict[int, Any]]:
         """The speakers in some rows of `_SELECT`, and the label of each id."""
         ids, stored_labels, given, vectors, *stored = zip(*rows, strict=True)
         names = set(" ".join(set(given)).split())
@@ -246,7 +256,8 @@ class GalleryFile:
                 for name, values in zip(_COLUMNS, stored, strict=True)
                 if name in names
             }
-            utterances = Utterances(_matrix(vectors, layout.dimension), **columns)
+            matrix = _matrix(vectors, layout.dimension)
+            utterances = Utterances(matrix, **columns, extractor=source.get("identity"))
             labels = dict(zip(ids, map(_decoded, stored_labels), strict=True))
         except (ValueError, TypeError) as error:
             raise InputError(f"cannot read {self.name}: it is damaged ({error})") from None

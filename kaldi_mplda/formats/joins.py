@@ -8,6 +8,7 @@ import numpy as np
 
 from kaldi_mplda.arrays import Ints, is_every_row, take_rows
 from kaldi_mplda.errors import InputError, examples, missing_keys, quoted, warn
+from kaldi_mplda.formats.extractor_record import table_extractor
 from kaldi_mplda.formats.words import Words
 from kaldi_mplda.kaldi.side_tables import WordTable
 from kaldi_mplda.kaldi.tables import read_counts, read_number_table, read_word_table, table_name
@@ -142,7 +143,8 @@ def join_tables(
     files |= {"speakers": speakers.name} if speakers else {}
     columns = {name: read_column(name, table, keys, speakers) for name, table in tables.items()}
     stored: Any = values  # A table on disk is indexed as an array is.
-    return Utterances(stored, keys=np.array(keys, object), files=files).with_columns(**columns)
+    named = Utterances(stored, keys=np.array(keys, object), files=files)
+    return replace(named.with_columns(**columns), extractor=table_extractor(vectors.name))
 
 
 def read_column(

@@ -77,10 +77,13 @@ def model_bytes(backend: Backend, binary: bool) -> bytes:
         "quality": backend.quality,
         "learned-gate": backend.learned_gate,
         "calibration": backend.calibration,
+        "extractor": backend.extractor,
     }
     writer.field("<Parts>", [name for name, part in parts.items() if part])
     for part in filter(None, (backend.quality, backend.calibration)):
         _write_arrays(writer, part)
+    if backend.extractor:
+        writer.field("<Extractor>", backend.extractor)
     writer.token("</MixturePlda>")
     return bytes(writer.data)
 
@@ -134,8 +137,8 @@ def read_backend(reader: Reader) -> Backend:
         cohorts = [read_array(reader, "<Cohort>", None, len(steps.centre)) for _ in gate.weights]
         backend = HardDecision(*common, thresholds, tuple(cohorts), settings=settings)
     parts = reader.field("<Parts>").tokens() if version > 1 else []
-    if not set(parts) <= {"quality", "learned-gate", "calibration"}:
-        raise InputError("<Parts> may name only quality, learned-gate and calibration")
+    if not set(parts) <= {"quality", "learned-gate", "calibration", "extractor"}:
+        raise InputError("<Parts> may name only quality, learned-gate, calibration and extractor")
     if "quality" in parts:
         quality = _read_arrays(reader, QualityModel, {"R": len(steps.centre) + 1})
         backend = replace(backend, quality=quality, learned_gate="learned-gate" in parts)
@@ -147,6 +150,8 @@ def read_backend(reader: Reader) -> Backend:
                 f"<Offset> has {len(stored.offset)} rows, which <Parts> does not allow"
             )
         backend = replace(backend, calibration=stored)
+    if "extractor" in parts:
+        backend = replace(backend, extractor=reader.field("<Extractor>").token())
     reader.field("</MixturePlda>")
     return backend
 

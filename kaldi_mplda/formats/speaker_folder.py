@@ -89,6 +89,7 @@ def read_speakers(folder: str) -> tuple[LabelledSpeakers | None, str]:
         columns[name] = np.fromiter((manifest[name].get(*pair) for pair in pairs), object)
     if manifest and "keys" not in manifest:
         columns["keys"] = None
+    columns["extractor"] = manifest.get("extractor")
     speakers = replace(speakers, utterances=replace(utterances, **columns, files={}))
     labels = [manifest.get("labels", {}).get(name, name) for name in grouping.names]
     try:
@@ -221,7 +222,7 @@ def _files(contents: LabelledSpeakers | None) -> Files:
         for name, size in zip(names, speakers.sizes.tolist(), strict=True):
             keys += (f"{name}-{number}" for number in range(1, size + 1))
             spk2utt.append(f"{name} {' '.join(keys[-size:])}\n".encode())
-        files[_SPEAKERS] = spk2utt
+        files[_SPEAKERS], manifest["extractor"] = spk2utt, utterances.extractor
         manifest["labels"] = {
             n: label for n, label in zip(names, labels, strict=True) if n != label
         }

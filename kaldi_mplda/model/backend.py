@@ -29,12 +29,14 @@ class Backend:
         settings: those that train this model again.
         quality: the measures that a learned gate and a calibration go by.
         calibration: the map from raw scores to log-likelihood ratios.
+        extractor: the one that made the training vectors, if that is known.
     """
 
     preprocessing: Preprocessing
     settings: TrainingSettings = field(default_factory=TrainingSettings, kw_only=True)
     quality: QualityModel | None = field(default=None, kw_only=True)
     calibration: StoredCalibration | None = field(default=None, kw_only=True)
+    extractor: str | None = field(default=None, kw_only=True)
 
     @property
     def n_components(self) -> int:
@@ -57,6 +59,13 @@ class Backend:
         if self.input_dimension not in (0, dimension):
             raise InputError(
                 f"{what} has dimension {dimension}, but the model takes {self.input_dimension}"
+            )
+
+    def check_extractor(self, extractor: str | None) -> None:
+        if extractor and self.extractor not in (None, extractor):
+            raise InputError(
+                f"the model is for the extractor {self.extractor}, not for {extractor}; "
+                "use the model's own network, or train a model for this one"
             )
 
     def centred_on(self: SameKind, mean: Floats) -> SameKind:

@@ -44,6 +44,8 @@ def summary(backend: Backend) -> str:
         facts["thresholds (eta)"] = ", ".join(f"{value:.1f} dB" for value in backend.thresholds)
     if not from_kaldi:
         facts["trained with"] = " ".join(as_options(backend.settings))
+    if backend.extractor:
+        facts["extractor"] = backend.extractor
     facts["digest"] = backend.digest()
 
     columns = {"weight (pi)": gate.weights}
