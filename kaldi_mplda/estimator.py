@@ -30,8 +30,8 @@ from kaldi_mplda.scoring.options import ScoringOptions
 from kaldi_mplda.scoring.recording import RecordingScorer
 from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.settings import SCORING, TRAINING, ScoringSettings, TrainingSettings
+from kaldi_mplda.speakers.clustering import cluster
 from kaldi_mplda.speakers.counts import SpeakerCount
-from kaldi_mplda.speakers.discovery import cluster
 from kaldi_mplda.speakers.linking import Enrolled
 from kaldi_mplda.speakers.recordings import Diarizer, usable_rows
 from kaldi_mplda.speakers.timeline import Recording, Timeline
@@ -397,7 +397,7 @@ class MixturePlda(TrainingSettings):
             return Diarizer(scorer, utterances, target_energy).speakers(whole)[0]
         if target_energy is not None:
             raise InputError("a target energy is for the segments of one recording")
-        return cluster(scorer, utterances, threshold, num_speakers, options.get("mean") is None)
+        return cluster(scorer, utterances, count, centred=options.get("mean") is not None)
 
     @_documented
     @_taking(*_RECORDING_OPTIONS)

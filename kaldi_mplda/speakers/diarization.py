@@ -18,11 +18,11 @@ from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.limits import MAX_RECORDING_SPEAKERS
 from kaldi_mplda.linalg import symmetric
-from kaldi_mplda.speakers.clustering import Tree
 from kaldi_mplda.speakers.counts import SpeakerCount
+from kaldi_mplda.speakers.tree import Tree
 from kaldi_mplda.speakers.windows import BLOCK_WINDOWS, Windows
 
-# These three were chosen on real and staged recordings; docs/diarization.md says how.
+# These three were chosen with the recordings of docs/diarization.md in view.
 # Two speakers stand apart if their gap, times the same gap in units of its spread, exceeds this.
 SEPARATION = 0.38
 # What a change of speaker, or one more speaker, must gain, as a similarity times a weight.

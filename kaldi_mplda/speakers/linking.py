@@ -16,7 +16,7 @@ from kaldi_mplda.arrays import Floats, Ints, group_rows, thinned
 from kaldi_mplda.errors import InputError, memory_for
 from kaldi_mplda.limits import MAX_CLUSTERED_SEGMENTS
 from kaldi_mplda.scoring.scorer import Scorer
-from kaldi_mplda.speakers.clustering import Tree
+from kaldi_mplda.speakers.tree import Tree
 from kaldi_mplda.speakers.windows import unit_length, voices
 from kaldi_mplda.utterances import Speakers, Utterances, sorted_labels
 

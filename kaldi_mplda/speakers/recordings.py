@@ -13,11 +13,11 @@ from kaldi_mplda.parallel import parallel_imap
 from kaldi_mplda.progress import progress
 from kaldi_mplda.scoring.recording import RecordingScorer
 from kaldi_mplda.scoring.scorer import Scorer
-from kaldi_mplda.speakers.clustering import Tree, by_appearance
 from kaldi_mplda.speakers.counts import SpeakerCount
 from kaldi_mplda.speakers.diarization import diarize
 from kaldi_mplda.speakers.linking import Enrolled, labels_of, linked
 from kaldi_mplda.speakers.timeline import Recording
+from kaldi_mplda.speakers.tree import Tree, by_appearance
 from kaldi_mplda.speakers.windows import Windows, assumed_times, unit_length, voices, without_offset
 from kaldi_mplda.utterances import Utterances, zero_rows
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ from kaldi_mplda import InputError, MixturePlda, Utterances
 from kaldi_mplda.formats.rttm import turns
 from kaldi_mplda.simulation import Simulator
 from kaldi_mplda.speakers import clustering
-from tests.corpus import pairwise_f1
+from tests.corpus import pairwise_f1, read_real
 
 pytestmark = pytest.mark.filterwarnings("ignore::kaldi_mplda.DataWarning")
 COSINE = MixturePlda.cosine()
@@ -74,6 +76,41 @@ def test_a_large_set_is_clustered_in_blocks(monkeypatch, count):
     assert max(sizes) <= 600
     assert count is None or found.max() + 1 == count
     assert count in (100, 700) or pairwise_f1(found, speakers) > 0.95
+
+
+@pytest.mark.parametrize("most_rows", [6000, 200])
+@pytest.mark.parametrize("offset", [0, 9])
+def test_strangers_are_not_merged(monkeypatch, most_rows, offset):
+    monkeypatch.setattr(clustering, "MATRIX_ROWS", most_rows)
+    assert COSINE.cluster(people(500, 1)[0] + offset).max() + 1 >= 490
+
+
+@pytest.mark.parametrize("most_rows", [6000, 200])
+@pytest.mark.parametrize(("least", "most", "expected"), [(5, 40, 30), (45, None, 45), (None, 9, 9)])
+def test_bounds_on_the_count(monkeypatch, most_rows, least, most, expected):
+    monkeypatch.setattr(clustering, "MATRIX_ROWS", most_rows)
+    found = COSINE.cluster(people(30, 8)[0], min_speakers=least, max_speakers=most)
+    assert found.max() + 1 == expected
+
+
+@pytest.mark.parametrize("cosine", [True, False])
+def test_real_vectors_of_any_traffic(shared, cosine):
+    train, speakers = read_real(shared / "field/train", "campplus")
+    model = COSINE if cosine else MixturePlda().fit(train, speakers)
+    mean = train.vectors.mean(axis=0) if cosine else None
+    test, speakers = read_real(shared / "field/test", "campplus")
+    assert pairwise_f1(model.cluster(test, mean=mean), speakers) > 0.99
+    assert pairwise_f1(model.cluster(replace(test, originals=None), mean=mean), speakers) > 0.8
+
+    one_each = np.unique(speakers, return_index=True)[1]
+    host = np.flatnonzero(speakers == speakers[0])
+    assert model.cluster(test.take(one_each), mean=mean).max() + 1 >= 68
+    with_host = np.union1d(one_each, host)
+    assert pairwise_f1(model.cluster(test.take(with_host), mean=mean), speakers[with_host]) > 0.95
+
+    test, speakers = read_real(shared / "real/commonvoice/a", "campplus")
+    one_each = np.unique(speakers, return_index=True)[1]
+    assert model.cluster(test.take(one_each), mean=mean).max() + 1 >= 0.95 * len(one_each)
 
 
 def test_copies_stay_together():
