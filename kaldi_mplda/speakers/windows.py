@@ -166,11 +166,15 @@ class Windows:
             yield rows, totals, np.maximum(sizes - overlaps[rows].toarray(), 0)
 
     def neighbour_similarities(self, speakers: Ints) -> Floats:
-        """The product of each window with its speaker's next one that shares no audio with it."""
+        """The product of each window with its speaker's next one that shares no audio with it.
+
+        A long recording gives an even sample of them.
+        """
         order = np.argsort(speakers, kind="stable")
         owners = speakers[order]
         times = self.times[order] - self.times[0, 0]
         times += owners[:, None] * (times.max() + 1)
         nexts = np.searchsorted(times[:, 0], times[:, 1] - _TOUCHING)
         found = np.flatnonzero(np.append(owners, -1)[nexts] == owners)
+        found = found[:: 1 + len(found) // BLOCK_WINDOWS]
         return row_dots(self.points[order[found]], self.points[order[nexts[found]]])
