@@ -44,6 +44,7 @@ from kaldi_mplda.utterances import (
     as_pairs,
     as_utterances,
     as_vectors,
+    common_extractor,
     label_numbers,
     sorted_labels,
 )
@@ -435,7 +436,9 @@ class MixturePlda(TrainingSettings):
         count = SpeakerCount(threshold, least=min_speakers, most=max_speakers)
         parts, enrolled = timeline.take(kept).split(count, num_speakers), None
         if enroll is not None:
-            enrolled = Enrolled.of(scorer, as_utterances(enroll, enroll_snr), enroll_speakers)
+            known = as_utterances(enroll, enroll_snr)
+            common_extractor(known.extractor, windows.extractor)
+            enrolled = Enrolled.of(scorer, known, enroll_speakers)
         elif enroll_snr is not None or enroll_speakers is not None:
             raise InputError("enroll_snr or enroll_speakers was given without enroll")
         diarizer = Diarizer(scorer, scorer.check(windows.take(kept), "windows"), target_energy)

@@ -263,6 +263,12 @@ def test_causes_are_named(options, cause):
         COSINE.diarize(**{"vectors": VECTORS, "times": TIMES} | options).rttm()
 
 
+def test_enrolled_vectors_of_another_extractor_are_refused():
+    ours, theirs = Utterances(VECTORS, extractor="one"), Utterances(VOICES[:1], extractor="other")
+    with pytest.raises(InputError, match="cannot be compared"):
+        COSINE.diarize(ours, TIMES, enroll=theirs, enroll_speakers=["a"])
+
+
 @pytest.mark.parametrize(
     ("module", "limit"),
     [
