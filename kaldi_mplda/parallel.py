@@ -132,13 +132,13 @@ def serial_blas() -> Iterator[None]:
 
 def parallel_imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Yield `function(item)` in order, from threads that run only a few items ahead."""
-    threads, remaining = thread_count(), iter(items)
+    remaining = iter(items)
     first = list(islice(remaining, 2))
     if len(first) < 2:
         yield from map(function, first)
         return
     with serial_blas():
-        if threads == 1:
+        if (threads := thread_count()) == 1:
             yield from map(function, chain(first, remaining))
             return
         # A worker that calls this function again does that work itself.

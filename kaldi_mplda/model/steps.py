@@ -13,6 +13,7 @@ from kaldi_mplda.linalg import (
     diagonalise,
     floored,
     gram,
+    has_full_rank,
     inverse_root,
     is_positive_definite,
     rank,
@@ -159,6 +160,8 @@ class Lda(LinearStep):
 def _wccn(within: Floats, between: Floats, freedom: int) -> Floats:
     """Whiten a within-speaker covariance, in the directions where the data can estimate it."""
     basis: Floats = np.eye(len(within))
+    if freedom >= VECTORS_PER_DIMENSION * len(within) and has_full_rank(within):
+        return inverse_root(within)
     if freedom < VECTORS_PER_DIMENSION * rank(within):
         basis = spectrum(within + between)[1][:, : max(2, freedom // VECTORS_PER_DIMENSION)]
     within = basis.T @ within @ basis

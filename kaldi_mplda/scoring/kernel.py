@@ -161,7 +161,8 @@ class MixtureScorer:
             self._groups += kernel.pooled_groups(speakers.take(rows), rows)
 
     def matrix(self, test: Utterances) -> Floats:
-        parts = self._kernel.prepare(test)
+        is_own = test is self.speakers.utterances and self.speakers.one_each and test.counts is None
+        parts = self._own_parts if is_own else self._kernel.prepare(test)
         pieces = [[group.matrix(part) for part in parts] for group in self._groups]
         scores = [_in_order(own, [part.rows for part in parts], axis=1) for own in pieces]
         return _in_order(scores, [group.rows for group in self._groups], axis=0)

@@ -210,8 +210,9 @@ class _SingleVectors:
             y, out = many.y[strip], target[rows, strip]
             for columns in blocks(len(y), width):
                 products = (scaled @ y[columns].T).reshape(len(cross), own.shape[2], -1)
-                terms = products[index]
-                terms += own
+                terms = np.empty((*index.shape, *products.shape[1:]), dtype)
+                for pair, product in np.ndenumerate(index):
+                    np.add(products[product], own[pair], out=terms[pair])
                 terms += others[..., columns]
                 out[:, columns] = log_sum_exp(terms.reshape(-1, *terms.shape[2:]))
 

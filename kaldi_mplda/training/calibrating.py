@@ -6,6 +6,7 @@ shortness do to a score is left to the mixture's gate.
 
 import logging
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.scores.regression import Fit, regress, thin_trials
 from kaldi_mplda.scoring.calibrated import enrolment_sizes
 from kaldi_mplda.scoring.scorer import kernel_of, raw_scorer
+from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.training.held_out import HeldOut
 from kaldi_mplda.utterances import Speakers
 
@@ -50,7 +52,8 @@ def fit_stored_calibration(tested: Tested) -> StoredCalibration:
     def calibrated(scores: Floats) -> Floats:
         return np.exp(fit.log_slope[0]) * (scores - fit.pivot) + fit.offset[0]
 
-    def correction(parts: tuple[_Trials, ...]) -> Floats:
+    def correction(folds: tuple[list[_Trials], ...]) -> Floats:
+        parts = chain.from_iterable(folds)
         return _size_correction([replace(p, scores=calibrated(p.scores)) for p in parts], tested)
 
     enrolled = zip(*parallel_map(lambda fold: _enrolled(*fold), tested), strict=True)
@@ -120,29 +123,30 @@ def _singles(backend: MixtureBackend, held: HeldOut) -> _Trials:
     return _Trials(held.scores(backend), held.is_target, speakers, ones)
 
 
-def _enrolled(backend: MixtureBackend, held: HeldOut) -> list[_Trials]:
+def _enrolled(backend: MixtureBackend, held: HeldOut) -> tuple[list[_Trials], ...]:
     """The trials of pooled speakers, and those of their means."""
-    corpus, (rows, sizes) = held.corpus, _enrolments(held)
-    pooled = Speakers(corpus.utterances.take(rows), sizes)
-    owners = corpus.speakers[rows[pooled.starts]]
-    unused = np.ones((len(sizes), corpus.recordings.max() + 1), bool)
-    unused[pooled.owners, corpus.recordings[rows]] = False
-    alike = held.clusters[owners, None] == held.clusters[corpus.speakers]
-    e, t = np.nonzero(unused[:, corpus.recordings] & alike)
-    kernel, trials = kernel_of(backend), []
-    for speakers in (pooled, Speakers.of(pooled.means())):
-        scores = raw_scorer(kernel, speakers).matrix(corpus.utterances)[e, t].astype(float)
-        counts = np.broadcast_to(enrolment_sizes(speakers)[1], (len(sizes), 3))
-        trials.append(_Trials(scores, owners[e] == corpus.speakers[t], owners[e], counts[e]))
+    kernel, trials = kernel_of(backend), (list[_Trials](), list[_Trials]())
+    for cluster in held.clusters:
+        corpus = held.corpus.take(cluster)
+        rows, sizes = _enrolments(corpus)
+        pooled = Speakers(corpus.utterances.take(rows), sizes)
+        owners = corpus.speakers[rows[pooled.starts]]
+        unused = np.ones((len(sizes), corpus.recordings.max() + 1), bool)
+        unused[pooled.owners, corpus.recordings[rows]] = False
+        e, t = np.nonzero(unused[:, corpus.recordings])
+        for own, speakers in zip(trials, (pooled, Speakers.of(pooled.means())), strict=True):
+            scores = raw_scorer(kernel, speakers).matrix(corpus.utterances)[e, t].astype(float)
+            counts = np.broadcast_to(enrolment_sizes(speakers)[1], (len(sizes), 3))
+            own.append(_Trials(scores, owners[e] == corpus.speakers[t], owners[e], counts[e]))
     return trials
 
 
-def _enrolments(held: HeldOut) -> tuple[Ints, Ints]:
+def _enrolments(corpus: Corpus) -> tuple[Ints, Ints]:
     """The rows and sizes of two enrolments a speaker, which each leave a recording to test.
 
     One has whole recordings with their copies, and the other one utterance of each recording.
     """
-    corpus, groups = held.corpus, []
+    groups = []
     for speaker, rows in group_rows(corpus.speakers):
         _, firsts, numbers = np.unique(
             corpus.recordings[rows], return_index=True, return_inverse=True

@@ -28,7 +28,7 @@ class HeldOut:
     Copies of one recording never meet.
 
     Attributes:
-        clusters: the cluster of each speaker.
+        clusters: the rows of each cluster of speakers.
         enrolled, tested: the two rows of each trial. Each pair of utterances meets once.
     """
 
@@ -36,12 +36,12 @@ class HeldOut:
         size = min(corpus.n_speakers, HELD_OUT_SPEAKERS)
         self.corpus = corpus = corpus.take(corpus.sample_rows(size, _HELD_OUT_VECTORS // size))
         means = group_means(corpus.utterances.vectors, corpus.speakers)
-        self.clusters = cluster_speakers(means, _IMPOSTOR_CLUSTERS, _FEWEST_ALIKE)
-        self._blocks = []
-        for _, rows in group_rows(self.clusters[corpus.speakers]):
-            own = corpus.recordings[rows]
-            self._blocks.append((rows, np.nonzero(np.triu(own[:, None] != own))))
-        self.enrolled, self.tested = np.hstack([rows[np.array(at)] for rows, at in self._blocks])
+        labels = cluster_speakers(means, _IMPOSTOR_CLUSTERS, _FEWEST_ALIKE)
+        self.clusters = [rows for _, rows in group_rows(labels[corpus.speakers])]
+        recordings = (corpus.recordings[rows] for rows in self.clusters)
+        self._pairs = [np.nonzero(np.triu(own[:, None] != own)) for own in recordings]
+        pairs = zip(self.clusters, self._pairs, strict=True)
+        self.enrolled, self.tested = np.hstack([rows[np.array(at)] for rows, at in pairs])
         self.is_target = corpus.speakers[self.enrolled] == corpus.speakers[self.tested]
 
     @property
@@ -51,7 +51,7 @@ class HeldOut:
     def scores(self, backend: MixtureBackend) -> Floats:
         """The raw score of each trial."""
         kernel, scores = kernel_of(backend), []
-        for rows, trials in self._blocks:
+        for rows, trials in zip(self.clusters, self._pairs, strict=True):
             some = self.corpus.utterances.take(rows)
             scores.append(raw_scorer(kernel, Speakers.of(some)).matrix(some)[trials])
         return np.concatenate(scores, dtype=float)

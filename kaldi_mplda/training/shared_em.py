@@ -31,8 +31,14 @@ class DiagonalStatistics:
 
     @classmethod
     def of(cls, stats: Statistics, basis: Floats) -> "DiagonalStatistics":
-        sums = stats.sums @ basis.astype(stats.sums.dtype)
-        return cls(stats.counts, sums, variances_along(stats.scatters, basis))
+        basis = basis.astype(stats.sums.dtype)
+        return cls(stats.counts, stats.sums @ basis, variances_along(stats.scatters, basis))
+
+    def variances(self) -> tuple[Floats, Floats]:
+        """The diagonals of `Statistics.covariances`."""
+        counts = self.counts.sum(axis=1)
+        between = (1 / counts) @ self.sums.sum(axis=0) ** 2 / counts.sum()
+        return np.maximum(self.squares.sum(axis=0) / counts.sum() - between, 0), between
 
     def evidence(self, mixture: SharedMixture) -> Evidence:
         """Each speaker's, with the component weights held at γ."""
@@ -51,7 +57,9 @@ def fit_shared(
     basis = diagonalise(pooled_residual, toward_isotropy(between, speaker_shrink))[1]
 
     used = np.arange(len(basis)) < (settings.n_factors or len(basis))
-    speaker, residual = (np.maximum(variances_along(c, basis), 0) for c in (between, within))
+    diagonals, borrowed = DiagonalStatistics.of(stats, basis), stats.scarcity
+    residual, speaker = diagonals.variances()
+    residual = np.maximum(residual, VARIANCE_FLOOR)
     ones = np.ones((len(stats.means), 1))
     mixture = SharedMixture(
         basis,
@@ -59,7 +67,6 @@ def fit_shared(
         ones * used * np.sqrt(speaker),
         ones * (residual + ~used * speaker),
     )
-    diagonals, borrowed = DiagonalStatistics.of(stats, basis), stats.scarcity
     ties = [
         np.maximum(borrowed, tie or 0) for tie in (settings.tie_loadings, settings.tie_residuals)
     ]
@@ -67,7 +74,9 @@ def fit_shared(
         mixture = em_step(diagonals, mixture, *ties)
 
     # The identity has these variances in the basis, and `traces` gives a covariance's trace.
-    identity, traces = (basis**2).sum(axis=0), ((pooled_residual @ basis) ** 2).sum(axis=0)
+    quick = basis.astype(stats.sums.dtype)
+    identity = (basis**2).sum(axis=0)
+    traces = ((pooled_residual.astype(quick.dtype) @ quick) ** 2).sum(axis=0, dtype=float)
 
     def shrunk(variances: Floats, share: float) -> Floats:
         isotropic = np.outer(variances @ traces / len(basis), identity)
@@ -75,7 +84,7 @@ def fit_shared(
 
     speaker = (settings.speaker_gain or 1) * shrunk(mixture.loadings**2, speaker_shrink) * used
     residuals = mixture.residuals + (
-        variances_along(noise, basis) if isinstance(noise, np.ndarray) else 0
+        variances_along(noise, quick) if isinstance(noise, np.ndarray) else 0
     )
     residuals = shrunk(shrunk(residuals, stats.unknown_share), residual_shrink)
     means = shrunk_means(stats, residuals @ traces, settings) @ basis

@@ -8,7 +8,7 @@ import numpy as np
 from kaldi_mplda.arrays import Ints
 from kaldi_mplda.errors import InputError, memory_for, naming, warn
 from kaldi_mplda.limits import MAX_HELD_OUT_DIMENSION, check_components
-from kaldi_mplda.linalg import VARIANCE_FLOOR, VECTORS_PER_DIMENSION, is_positive_definite, rank
+from kaldi_mplda.linalg import VECTORS_PER_DIMENSION, has_full_rank, rank
 from kaldi_mplda.model.backend import MixtureBackend, checked_thresholds
 from kaldi_mplda.model.local_steps import CLUSTER_SPEAKERS
 from kaldi_mplda.model.steps import Whitening
@@ -171,9 +171,7 @@ def _check_data(trainer: Trainer) -> None:
             f"{counts} are few for dimension {dimension} (within-speaker rank {rank(within)}); "
             "the rank is reduced or the covariance is shrunk to make up for it"
         )
-    elif not is_positive_definite(
-        within - VARIANCE_FLOOR * np.diagonal(within).mean() * np.eye(dimension)
-    ):
+    elif not has_full_rank(within):
         warn(
             f"the within-speaker covariance has rank {rank(within)} of {dimension} "
             "(constant or repeated dimensions?); it is floored"
