@@ -13,8 +13,7 @@ from kaldi_mplda.scoring.recording import RecordingScorer
 from kaldi_mplda.scoring.scorer import Scorer
 from kaldi_mplda.speakers.counts import SpeakerCount
 from kaldi_mplda.speakers.threshold import COSINES, RATIOS, choose_threshold
-from kaldi_mplda.speakers.tree import Tree as Tree
-from kaldi_mplda.speakers.tree import by_appearance
+from kaldi_mplda.speakers.tree import Tree, by_appearance
 from kaldi_mplda.utterances import Speakers, Utterances, recordings
 
 MATRIX_ROWS = 6000  # Every pair of at most this many recordings is scored at once.

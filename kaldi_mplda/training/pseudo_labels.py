@@ -16,7 +16,7 @@ from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.scoring.kernel import MixtureScorer
 from kaldi_mplda.scoring.routing import by_columns
 from kaldi_mplda.scoring.scorer import kernel_of
-from kaldi_mplda.speakers.clustering import Tree
+from kaldi_mplda.speakers.tree import Tree
 from kaldi_mplda.utterances import Speakers, Utterances, recordings
 
 MOST_RECORDINGS = 4000  # Every pair of these is scored.
