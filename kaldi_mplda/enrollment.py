@@ -308,11 +308,12 @@ class Enrollment:
         """Every change is this: some speakers go, and then some come."""
         if self._file is None:
             index = self._index.without(removed)
+            present = self._extractor if len(index) else None
             if new:
                 Layout.of(*new).joined(index.layout())
-                new = self._with_extractor(new, self._extractor if len(index) else None)
+                new = self._with_extractor(new, present)
             self._index = index.with_speakers(new) if new else index
-            self._extractor = new.speakers.utterances.extractor if new else self._extractor
+            self._extractor = new.speakers.utterances.extractor if new else present
         else:
             self._file.delete(removed)
             if new:

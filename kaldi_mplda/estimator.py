@@ -361,6 +361,7 @@ class MixturePlda(TrainingSettings):
         scorer = self._scorer(mean=mean, missing_snr=missing_snr)
         backend = scorer.backend.trained("to adapt")
         utterances = scorer.check(as_utterances(vectors, snr), "adaptation")
+        backend = replace(backend, extractor=backend.extractor or utterances.extractor)
         scales = zip(
             fields(Scales), (within_covar_scale, between_covar_scale, mean_diff_scale), strict=True
         )
@@ -502,4 +503,5 @@ def _sides(
     enrolled = as_utterances(enroll, enroll_snr)
     same = test is enroll and test_snr is enroll_snr  # one table, so it is prepared once
     tests = enrolled if same else as_utterances(test, test_snr)
+    common_extractor(enrolled.extractor, tests.extractor)
     return Speakers.of(enrolled, enroll_speakers), tests

@@ -28,6 +28,7 @@ def check_utterances(backend: Backend, utterances: Utterances, side: str) -> Non
     """Refuse what the model cannot score, and warn of what lies far from its training data."""
     name, size = utterances.files.get("vectors", side), backend.n_components
     with naming(name):
+        backend.check_extractor(utterances.extractor)
         backend.check_dimension(utterances.vectors.shape[1])
         if backend.uses_posteriors:
             if utterances.posteriors is None:

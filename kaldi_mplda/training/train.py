@@ -69,7 +69,7 @@ def train(
         warn("no utterances are marked as copies (utt2uniq), so there is no noise to whiten")
     remedy = "fewer dimensions, fewer components or --shrink=none would need less"
     with memory_for(f"training on {size} vectors of dimension {dimension}", remedy):
-        return _fitted(trainer, spared, given, settings)
+        return replace(_fitted(trainer, spared, given, settings), extractor=utterances.extractor)
 
 
 def _defaults(given: TrainingSettings) -> TrainingSettings:

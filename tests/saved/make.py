@@ -7,6 +7,7 @@ A folder that has been released is never made again: it proves that old files st
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,7 @@ def main(folder):
     sample, rng = Simulator(4, contrast=6).sample([6] * 16), np.random.default_rng(0)
     weights, durations = rng.dirichlet([1, 1, 1], 96), rng.uniform(2, 9, 96)
     data = Utterances.of(sample.vectors, sample.snr, durations=durations)
+    data = replace(data, extractor="wespeaker-0123456789abcdef")
     weighted = Utterances.of(sample.vectors, posteriors=weights)
     models = {
         name: MixturePlda(**settings).fit(
