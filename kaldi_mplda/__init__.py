@@ -8,6 +8,7 @@ from kaldi_mplda.errors import DataWarning, InputError
 if TYPE_CHECKING:
     from kaldi_mplda.enrollment import Enrollment
     from kaldi_mplda.estimator import MixturePlda
+    from kaldi_mplda.extraction.extractor import Extractor
     from kaldi_mplda.formats.calibration_file import (
         load_calibration,
         load_fusion,
@@ -25,6 +26,7 @@ __all__ = [
     "DataWarning",
     "Diarization",
     "Enrollment",
+    "Extractor",
     "Fusion",
     "InputError",
     "MixturePlda",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     "Diarization": "formats.rttm",
     "Enrollment": "enrollment",
+    "Extractor": "extraction.extractor",
     "Fusion": "scores.fusion",
     "MixturePlda": "estimator",
     "Quality": "scores.calibration",

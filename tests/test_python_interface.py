@@ -189,7 +189,7 @@ def test_the_class_and_the_commands_import_only_what_they_need():
     assert not loaded("from kaldi_mplda import MixturePlda") & {"scipy", "pyarrow", "matplotlib"}
     scripts = entry_points(group="console_scripts")
     commands = [script.module for script in scripts if script.module.startswith("kaldi_mplda")]
-    assert len(commands) == 14
+    assert len(commands) == 16
     assert "numpy" not in loaded(f"import {', '.join(commands)}")
 
 

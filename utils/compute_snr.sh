@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-. "$(dirname -- "${BASH_SOURCE[0]}")/internal/lib.sh"
+. "$(dirname -- "${BASH_SOURCE[0]}")/internal/audio.sh"
 
 channel=-1
 parse_options "Measure the SNR of a Kaldi data folder's utterances, and write its utt2snr.
@@ -16,19 +16,8 @@ require_programs compute-snr
 
 start_run "$dir"
 rm -f "$data/utt2snr"
-if [[ -f $data/segments ]]; then
-  split_lines "$data/segments" "$run/part"
-  input=(--segments="$run/part.JOB" "scp:$data/wav.scp")
-else
-  split_lines "$data/wav.scp" "$run/part"
-  input=("scp:$run/part.JOB")
-fi
-# It is no failure if one job's utterances are all silent.
-run_jobs "$nj" "$run/log/compute_snr" \
-  touch "$run/utt2snr.JOB" \; \
-  compute-snr --channel="$channel" "${input[@]}" "ark,t:$run/utt2snr.JOB" '2>&1' \| \
-  tee "$run/messages.JOB" \|\| grep -aq '^ERROR.*no utterance was measured' "$run/messages.JOB"
-measured=$(join_parts "$run/utt2snr" | wc -l)
-((measured > 0)) || die "no utterance of $data could be measured; see $run/log/compute_snr.*.log"
+split_audio "$data"
+run_audio_jobs measured "$run/log/compute_snr" utt2snr \
+  compute-snr --channel="$channel" "${segments_option[@]}" "$wav_rspecifier" "ark,t:$run/utt2snr.JOB"
 write_file "$data/utt2snr" join_parts "$run/utt2snr"
-say "$data/utt2snr has $measured of the $(join_parts "$run/part" | wc -l) utterances"
+say "$data/utt2snr has $(wc -l <"$data/utt2snr") of the $(join_parts "$run/part" | wc -l) utterances"

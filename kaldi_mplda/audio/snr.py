@@ -50,13 +50,15 @@ class Caveat(Enum):
 @dataclass(frozen=True)
 class SnrReading:
     """`snr` is `speech_level` less `noise_level`, which are in dBov. `pauses` is the seconds in
-    which the noise was read, and `caveats` says why the reading may be off."""
+    which the noise was read, and `caveats` says why the reading may be off. `duration` is the
+    seconds of the whole utterance."""
 
     snr: float
     speech_level: float
     noise_level: float
     pauses: float
     caveats: tuple[Caveat, ...]
+    duration: float
 
 
 class SnrMeter:
@@ -107,7 +109,18 @@ class SnrMeter:
             caveats.append(Caveat.CAPPED)
         snr = max(-MAX_SNR, min(speech_level - noise_level, MAX_SNR))
         pause_seconds = int(pauses.sum()) / FRAMES_PER_SECOND
-        return SnrReading(snr, speech_level, noise_level, pause_seconds, tuple(caveats))
+        return SnrReading(snr, speech_level, noise_level, pause_seconds, tuple(caveats), seconds)
+
+    def speech(self) -> Bools:
+        """After `finish`, mark the frames in which the built-in detector hears speech."""
+        frames = np.concatenate(self._powers, dtype=float)
+        recorded = ~find_silence(frames)
+        return recorded & ~self._pauses(frames, recorded)
+
+    @property
+    def frame_seconds(self) -> float:
+        """The length of a frame, which is 10 ms or very nearly so."""
+        return float(FRAME / self._band.ratio / self._rate)
 
     def _filter(self, last: bool) -> None:
         signal = self._band(self._waiting, last)

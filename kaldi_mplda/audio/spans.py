@@ -1,5 +1,6 @@
 """Measure any number of stretches of a recording in one pass over its samples."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -27,6 +28,11 @@ class Span:
         if not 0 <= self.start <= (self.start if self.end is None else self.end) < float("inf"):
             raise InputError(f"a span cannot run from {self.start} to {self.end} s")
 
+    def check_within(self, seconds: float) -> None:
+        """Raise `Unmeasurable` unless a recording of so many `seconds` holds this span."""
+        if self.start > seconds or (self.end or 0) > seconds + MAX_OVERSHOOT:
+            raise Unmeasurable(f"its recording ends before it, at {seconds:.2f} s")
+
 
 def measure_spans(
     pieces: Iterable[Samples], rate: int, spans: Mapping[str, Span]
@@ -40,9 +46,10 @@ def measure_spans(
     def sample(seconds: float) -> int:
         return int(seconds * rate + 0.5)
 
-    def finish(key: str, meter: SnrMeter) -> None:
+    def finish(key: str, meter: SnrMeter, seconds: float = math.inf) -> None:
         with naming(f"utterance {quoted(key)}"):
             try:
+                spans[key].check_within(seconds)
                 results[key] = meter.finish(spans[key].vad)
             except Unmeasurable as reason:
                 results[key] = reason.with_traceback(None)
@@ -68,9 +75,5 @@ def measure_spans(
                     running[key] = meter
             position = following
         for key in [*running, *coming]:
-            span, seconds = spans[key], position / rate
-            if span.start > seconds or (span.end or 0) > seconds + MAX_OVERSHOOT:
-                results[key] = Unmeasurable(f"its recording ends before it, at {seconds:.2f} s")
-            else:
-                finish(key, running.get(key) or SnrMeter(rate))
+            finish(key, running.get(key) or SnrMeter(rate), position / rate)
     return {key: results[key] for key in spans}

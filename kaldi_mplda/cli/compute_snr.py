@@ -1,18 +1,25 @@
 """compute-snr: write utt2snr from audio."""
 
 from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from kaldi_mplda.cli.program import NothingDone, Program, log
-from kaldi_mplda.errors import InputError, examples, quoted
+from kaldi_mplda.errors import examples, quoted
 from kaldi_mplda.kaldi.options import Option
 
 if TYPE_CHECKING:
     from kaldi_mplda.audio import SnrReading
 
+CHANNEL = Option(
+    "channel", -1, "Channel to read, from 0; -1 warns on stereo and takes 0", minimum=-1
+)
+WRITE_UTT2DUR = Option("write-utt2dur", str, "Wspecifier for each utterance's duration in seconds")
 OPTIONS = [
-    Option("channel", -1, "Channel to read, from 0; -1 warns on stereo and takes 0", minimum=-1),
+    WRITE_UTT2DUR,
+    CHANNEL,
     Option("segments", str, "Segments file; measure its utterances instead of whole recordings"),
     Option("vad", str, "Rspecifier of Kaldi's VAD decisions, in place of the built-in VAD"),
     Option("frame-shift", 10.0, "Frame shift of --vad in milliseconds", minimum=1, maximum=1000),
@@ -24,13 +31,17 @@ def compute_snr(options: SimpleNamespace, wav_rspecifier: str, snr_wspecifier: s
     from kaldi_mplda.kaldi.writers import open_table
 
     done, failed, doubtful = 0, 0, defaultdict(list)
-    with open_table(snr_wspecifier) as table:
+    with ExitStack() as stack:
+        table = stack.enter_context(open_table(snr_wspecifier))
+        durations = options.write_utt2dur and stack.enter_context(open_table(options.write_utt2dur))
         for key, reading in _readings(options, wav_rspecifier).items():
             if isinstance(reading, str):
                 log.warning("no SNR for %s: %s", quoted(key), reading)
                 failed += 1
                 continue
             table.write_float(key, reading.snr)
+            if durations:
+                durations.write_float(key, reading.duration)
             done += 1
             log.debug("%s: %s", key, reading)
             for caveat in reading.caveats:
@@ -45,44 +56,36 @@ def compute_snr(options: SimpleNamespace, wav_rspecifier: str, snr_wspecifier: s
 
 def _readings(options: SimpleNamespace, rspecifier: str) -> dict[str, "SnrReading | str"]:
     """Each utterance in order, with its reading or the reason why it has none."""
-    from kaldi_mplda.audio import Span, VadDecisions, measure_spans
+    from kaldi_mplda.audio import VadDecisions, measure_spans
     from kaldi_mplda.audio.decisions import as_decisions
-    from kaldi_mplda.formats.wave import Recording, choose_channel
-    from kaldi_mplda.kaldi.segments import Segment, read_segments
+    from kaldi_mplda.formats.wave import Recording
     from kaldi_mplda.kaldi.tables import read_table
-    from kaldi_mplda.kaldi.wave_tables import map_recordings, wave_entries
+    from kaldi_mplda.kaldi.wave_tables import RecordingSegments, map_recordings, wave_entries
 
     vad = options.vad and read_table(options.vad, lambda reader: as_decisions(reader.vector()))
     framing = options.frame_shift, options.frame_length
-    segments = read_segments(options.segments) if options.segments else None
-    parts: dict[str, dict[str, Segment]] = defaultdict(dict)
-    for key, segment in (segments or {}).items():
-        parts[segment.recording][key] = segment
+    parts = RecordingSegments(options.segments, options.channel)
 
     def measure(name: str, audio: Recording) -> dict[str, "SnrReading | str"]:
         spans, results = {}, {}
-        for key, part in (parts.get(name) or {name: Segment(name, 0, None, None)}).items():
-            channel = options.channel if part.channel is None else part.channel
-            if segments and channel < 0 and audio.channels > 1:
-                raise InputError(f"segment {quoted(key)} needs a channel column, or --channel")
+        for key, span in parts.spans(name, audio).items():
             if options.vad and key not in vad:
                 results[key] = f"it is not in {options.vad}"
-                continue
-            given = VadDecisions(vad[key], *framing) if vad else None
-            spans[key] = Span(part.start, part.end, choose_channel(name, audio, channel), given)
+            else:
+                spans[key] = replace(span, vad=VadDecisions(vad[key], *framing)) if vad else span
         readings = measure_spans(audio.pieces, audio.rate, spans)
         return results | {k: str(r) if isinstance(r, Exception) else r for k, r in readings.items()}
 
-    entries = wave_entries(rspecifier, None if segments is None else parts)
+    entries = wave_entries(rspecifier, parts.wanted)
     with map_recordings(measure, entries) as found:
         readings = {
             k: r for name, got in found for k, r in (got or {name: "it cannot be read"}).items()
         }
-    if segments is None:
+    if not options.segments:
         return readings
     return {
         key: readings.get(key, f"no audio for its recording, {quoted(segment.recording)}")
-        for key, segment in segments.items()
+        for key, segment in parts.segments.items()
     }
 
 

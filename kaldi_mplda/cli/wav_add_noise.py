@@ -1,9 +1,8 @@
 """wav-add-noise: make noisy copies of speech."""
 
-from collections import UserDict
 from contextlib import ExitStack
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_mplda.cli.program import NothingDone, Program, log
 from kaldi_mplda.errors import InputError, naming, quoted, warn
@@ -32,7 +31,7 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
     from kaldi_mplda.audio import NoiseMixer, to_int16
     from kaldi_mplda.audio.samples import as_samples, pick_channel
     from kaldi_mplda.formats.wave import Recording, choose_channel, encode_wave
-    from kaldi_mplda.kaldi.wave_tables import WaveEntry, map_recordings, wave_entries
+    from kaldi_mplda.kaldi.wave_tables import WaveEntry, map_recordings, read_noises, wave_entries
     from kaldi_mplda.kaldi.writers import TableWriter, open_table
 
     with naming("--snr"):
@@ -44,7 +43,10 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
         )
     if options.key and is_table(speech_in):
         raise InputError("--key is for a single file; a table has keys of its own")
-    mixer = NoiseMixer(_read_noises(noise_in), snr, options.seed, options.noise_offset)
+    one_noise = iter([WaveEntry("noise", noise_in, display_name(noise_in))])
+    if not (noises := read_noises(wave_entries(noise_in) if is_table(noise_in) else one_noise)):
+        raise InputError(f"{noise_in} holds no noise")
+    mixer = NoiseMixer(noises, snr, options.seed, options.noise_offset)
 
     def mix(key: str, audio: Recording) -> tuple[bytes, str] | None:
         channel = choose_channel(key or speech_in, audio, options.channel)
@@ -82,32 +84,6 @@ def wav_add_noise(options: SimpleNamespace, speech_in: str, noise_in: str, wav_o
         if report:
             report.flush()  # A full disk must show before the audio is put in place.
     log.info("Added noise to %d utterances, left out %d", done, failed)
-
-
-def _read_noises(name: str) -> UserDict[str, Any]:
-    """Map keys to (samples, rate). A script's files are read at each look-up, so it may list more
-    audio than memory holds. What the 'p' flag forgives has no samples, and so is never used."""
-    from kaldi_mplda.audio.samples import as_samples, check_rate, pick_channel
-    from kaldi_mplda.formats.wave import Recording
-    from kaldi_mplda.kaldi.wave_tables import WaveEntry, wave_entries
-
-    def read(_: str, audio: Recording) -> tuple[Any, int]:
-        return as_samples(pick_channel(audio.read(), 0)), check_rate(audio.rate)
-
-    class Noises(UserDict[str, Any]):
-        def __getitem__(self, key: str) -> Any:
-            found = self.data[key]
-            return (found.apply(read) if on_demand else found) or ([], 0)
-
-    table = (
-        wave_entries(name)
-        if is_table(name)
-        else iter([WaveEntry("noise", name, display_name(name))])
-    )
-    on_demand = isinstance(table, list)
-    if not (noises := Noises({e.key: e if on_demand else e.apply(read) for e in table})):
-        raise InputError(f"{name} holds no noise")
-    return noises
 
 
 def _parse_snr(text: str | None) -> "list[float] | SnrRange":

@@ -22,7 +22,7 @@ _ARCHIVE_OF_LINE = re.compile(rb"^[ \t]*\S+[ \t]+([^\n\0]*):\d+[ \t\r]*$", re.M)
 
 def record_extractor(archive: str, extractor: str) -> None:
     """Write the record of a finished archive, unless that went to a pipe or a device."""
-    if archive != "-" and os.path.isfile(archive) and not archive.startswith(("/dev/", "/proc/")):
+    if os.path.isfile(archive) and not re.match(r"-$|/dev/(std|fd/)|/proc/", archive):
         path = os.path.realpath(archive)
         write_files({path + _SUFFIX: f"{extractor} {_fingerprint(path)}\n".encode()})
 

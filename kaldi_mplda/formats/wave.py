@@ -9,9 +9,10 @@ import re
 import stat
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -32,6 +33,10 @@ from kaldi_mplda.formats.wave_header import (
 )
 from kaldi_mplda.kaldi.streams import display_name, open_input, split_offset
 
+# WAV, FLAC, Ogg, SPHERE and MP3 files start with these bytes, and no key does.
+AUDIO_START = re.compile(
+    rb"RIFF....WAVE|fLaC[\0\x80]|OggS\0|NIST_1A\n|ID3[\2-\4]|\xff[\xe0-\xfb]", re.S
+)
 _KALDIIO = b"AUDI"  # These are the first four bytes of kaldiio's mark, AUDIO.
 _TRAILER_BYTES = 1 << 16  # The chunks that follow a WAV file's samples are shorter than this.
 
@@ -50,12 +55,12 @@ class Recording:
 
 
 @contextmanager
-def open_recording(source: str | IO[bytes]) -> Iterator[Recording]:
+def open_recording(source: str | Path | IO[bytes]) -> Iterator[Recording]:
     """Open what a line of wav.scp names (a file, an archive offset or a pipe), or what
-    `take_recording` gave."""
+    `take_recording` gave. A `Path` is a plain file, whatever its name looks like."""
     with ExitStack() as stack:
-        stream = stack.enter_context(open_input(source) if isinstance(source, str) else source)
-        name = source if isinstance(source, str) and not split_offset(source)[1] else None
+        opened, name = _open(source)
+        stream = stack.enter_context(opened)
         if (start := stream.read(4)) == _KALDIIO:
             stream = stack.enter_context(_take_kaldiio_entry(stream))
             start = stream.read(4)
@@ -75,6 +80,18 @@ def open_recording(source: str | IO[bytes]) -> Iterator[Recording]:
         if start != RIFF and not _is_whole_file(stream, len(start)):
             stream = stack.enter_context(spool(checked_pieces(start, stream)))
         yield Recording(*stack.enter_context(decode(stream)))
+
+
+def _open(source: str | Path | IO[bytes]) -> tuple[AbstractContextManager[IO[bytes]], str | None]:
+    """The stream, and its name unless it is part of an archive."""
+    if isinstance(source, str):
+        return open_input(source), None if split_offset(source)[1] else source
+    if not isinstance(source, Path):
+        return source, None
+    try:
+        return open(str(source), "rb"), str(source)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}") from None
 
 
 def take_recording(archive: IO[bytes]) -> IO[bytes]:

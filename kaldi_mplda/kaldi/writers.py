@@ -33,9 +33,9 @@ class TableWriter:
 
 
 @contextmanager
-def open_table(wspecifier: str) -> Iterator[TableWriter]:
+def open_table(wspecifier: str | Wspecifier) -> Iterator[TableWriter]:
     """Open a table for writing. Its files appear only if the block ends without an error."""
-    target = parse_wspecifier(wspecifier)
+    target = parse_wspecifier(wspecifier) if isinstance(wspecifier, str) else wspecifier
     if target.archive is None:
         with _open_listed_files(target) as table:
             yield table

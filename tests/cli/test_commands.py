@@ -42,7 +42,7 @@ def test_help_and_exit_codes(sh, fails, command):
     assert "unknown option '--nonsense'" in fails(f"{command} --nonsense=1")
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name.startswith("ivector")])
+@pytest.mark.parametrize("command", [c for c in COMMANDS if re.match("ivector(?!.*audio)", c)])
 def test_the_example_in_help_runs(sh, command):
     example = re.search(r"e\.g\.: (.*)", sh(f"{command} --help").stderr)[1]
     assert example.startswith(command)

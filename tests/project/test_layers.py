@@ -6,6 +6,7 @@ from tests.conftest import ROOT
 
 LAYERS = [
     {"cli"},
+    {"extraction"},
     {"estimator", "simulation"},
     {"enrollment"},
     {"kaldi", "formats"},

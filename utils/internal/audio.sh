@@ -1,11 +1,35 @@
 # shellcheck shell=bash
-# What the steps that write audio share.
+# What the steps that read or write audio share.
 
 . "$(dirname -- "${BASH_SOURCE[0]}")/lib.sh"
 
 format=ark
 # shellcheck disable=SC2034  # for the usage text of the steps
 format_usage="  --format ark|wav         Kaldi archives, or a WAV file an utterance ($format)"
+
+# split_audio DATA: share the utterances of a data folder among the jobs. Job JOB reads its part
+# through $segments_option and $wav_rspecifier.
+# shellcheck disable=SC2034
+split_audio() {
+  if [[ -f $1/segments ]]; then
+    split_lines "$1/segments" "$run/part"
+    segments_option=(--segments="$run/part.JOB") wav_rspecifier=scp:$1/wav.scp
+  else
+    split_lines "$1/wav.scp" "$run/part"
+    segments_option=() wav_rspecifier=scp:$run/part.JOB
+  fi
+}
+
+# run_audio_jobs VERB LOG_PREFIX TABLES WORD...: run jobs that write $run/TABLE.JOB for each of the
+# TABLES. One job may say that no utterance was VERB, since its own may all be silent; not all may.
+run_audio_jobs() {
+  local names
+  read -ra names <<<"$3"
+  names=("${names[@]/#/$run/}")
+  run_jobs "$nj" "$2" touch "${names[@]/%/.JOB}" \; "${@:4}" '2>&1' \| \
+    tee "$run/messages.JOB" \|\| grep -aq "^ERROR.*no utterance was $1" "$run/messages.JOB"
+  (($(join_parts "${names[0]}" | wc -l) > 0)) || die "no utterance could be $1; see $2.*.log"
+}
 
 # wave_wspecifier PREFIX: print where job JOB writes the audio of the keys in PREFIX.JOB.
 # In either format, $run/wav.scp.JOB lists it. Files are numbered, since a key may hold any text.
