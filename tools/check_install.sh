@@ -16,12 +16,16 @@ echo "== From a git URL"
 python3 -m venv git
 git/bin/pip install --quiet "git+file://$checkout"
 run_demo git
+# Without the extra, the commands that run a network say how to get it.
+git/bin/compute-embeddings network.onnx audio ark:vectors 2> message && exit 1
+grep -q "^ERROR.*pip install" message
 
 echo "== From a wheel, with every dependency at its lower bound"
 python3 -m venv wheel
 wheel/bin/pip wheel --quiet --no-deps --wheel-dir dist "$checkout"
 sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",$/\1==\2/p' "$checkout/pyproject.toml" > oldest.txt
-wheel/bin/pip install --quiet --requirement oldest.txt "$(echo dist/*.whl)[test]"
+sed -n '/^extract/{s/[^"]*"\([^"]*\)>=\([^"]*\)"]\?/\1==\2\n/gp}' "$checkout/pyproject.toml" >> oldest.txt
+wheel/bin/pip install --quiet --requirement oldest.txt "$(echo dist/*.whl)[extract,test]"
 test -f wheel/lib/python3*/site-packages/kaldi_mplda/py.typed
 run_demo wheel
 

@@ -4,6 +4,6 @@ set -euo pipefail
 # shellcheck source=tools/venv.sh
 . "$(dirname "$0")/venv.sh"
 
-use_venv test
+use_venv extract,test
 cd "$checkout"
 exec pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal "$@"

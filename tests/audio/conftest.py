@@ -8,7 +8,23 @@ import soundfile
 
 from benchmarks import snr_accuracy
 from benchmarks.audio import simulated_speech
+from benchmarks.extraction import NETWORK
 from kaldi_mplda.audio import to_int16
+from tests.audio.toy import write_network
+from tests.conftest import require
+
+
+@pytest.fixture
+def toy(tmp_path):
+    """Write extractor.onnx, a toy network with WeSpeaker's names."""
+    return write_network(tmp_path / "extractor.onnx")
+
+
+@pytest.fixture(scope="session")
+def campplus():
+    """The path of a real speaker network."""
+    require(NETWORK.exists(), "the real network is not built; tools/build_network.sh does that")
+    return NETWORK
 
 
 @pytest.fixture(scope="session")
