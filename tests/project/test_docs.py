@@ -43,10 +43,11 @@ def test_the_walk_through_and_the_pages_that_use_its_model(sh, tmp_path):
     assert decisions == ["accept" if float(score) >= 2.2 else "reject" for score in scores]
     assert "accept" in decisions
     sh("awk '{print $1, \"call\", NR * 0.75, NR * 0.75 + 1.5}' test/utt2spk > segments")
-    for page in ("docs/adaptation.md", "docs/identification.md"):
+    for page in ("docs/adaptation.md", "docs/identification.md", "docs/diarization.md"):
         sh(code(page, "sh"))
         run_python(sh, page)
-    made = "mplda.adapted", "mplda.pooled", "mplda.own", "matches", "rttm", "gallery/spk2utt"
+    models = "mplda.adapted", "mplda.pooled", "mplda.own", "pyannote/plda.npz"
+    made = *models, "matches", "rttm", "gallery/spk2utt"
     assert all((tmp_path / name).stat().st_size for name in made)
 
 
