@@ -490,7 +490,10 @@ class MixturePlda(TrainingSettings):
     snr_stds_ = _parameter("gate.stds", "σ_k in dB, (K,); ones if the model has no use for SNR.", 1)
 
     def _scorer(self, **options: Any) -> Scorer:
-        return Scorer(self.backend, ScoringOptions(**options))
+        backend, cohort = self.backend, options.get("cohort")
+        if isinstance(cohort, Utterances) and cohort.extractor and not backend.extractor:
+            backend = replace(backend, extractor=cohort.extractor)  # The sides have to match it.
+        return Scorer(backend, ScoringOptions(**options))
 
 
 def _sides(

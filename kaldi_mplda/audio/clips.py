@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, gettempdir
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.audio.samples import PIECE, Samples, as_samples, check_rate, pick_channel
 from kaldi_mplda.audio.snr import SnrMeter
 from kaldi_mplda.audio.spans import Span
+from kaldi_mplda.errors import InputError
 
 _HELD_BYTES = 16 << 20  # A channel that is longer waits in a temporary file with no name.
 
@@ -73,8 +74,11 @@ def decoded(
 
     with ExitStack() as stack:
         files = {c: stack.enter_context(SpooledTemporaryFile(_HELD_BYTES)) for c in set(channels)}
-        for piece in pieces:
-            length += len(piece)
-            for channel, file in files.items():
-                file.write(as_samples(pick_channel(piece, channel)).tobytes())
+        try:
+            for piece in pieces:
+                length += len(piece)
+                for channel, file in files.items():
+                    file.write(as_samples(pick_channel(piece, channel)).tobytes())
+        except OSError as error:
+            raise InputError(f"cannot decode it into {gettempdir()}: {error.strerror}") from None
         yield {channel: Clip(reader(file), 0, length, rate) for channel, file in files.items()}

@@ -61,5 +61,5 @@ class FilterBank:
             # With this norm, NumPy stays in single precision.
             spectra = np.fft.rfft(windowed, size, norm="forward")
             energies[block] = (spectra.real**2 + spectra.imag**2) @ self._filters
-        logs = np.log(np.maximum(energies * size**2, np.finfo(np.float32).eps))
+        logs = np.log(np.maximum(energies * np.float32(size**2), np.finfo(np.float32).eps))
         return logs - logs.mean(axis=0)

@@ -75,6 +75,7 @@ def _digest(path: str) -> str:
 def _load(path: str) -> Any:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # Our threads take a signal each, which is more efficient.
     options.enable_mem_pattern = False  # A plan would be kept for every length of signal.

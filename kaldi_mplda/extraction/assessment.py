@@ -35,7 +35,8 @@ def assess(utterances: Utterances, speakers: Ints, learn: Learner) -> str:
         return (
             f"There are no error rates: holding speakers out takes {_FEWEST_SPEAKERS} with two or "
             f"more recordings each, and there are {len(usable)}. With so few, the cosine "
-            "(builtin:cosine) may well be as good.\n"
+            "(builtin:cosine) may well be as good. If you have more, name the folder whose "
+            "subfolders are the speakers.\n"
         )
     shuffled, size = np.random.default_rng(0).permutation(usable), -(-len(usable) // _FOLDS)
     tested = shuffled[:_TESTED_SPEAKERS]

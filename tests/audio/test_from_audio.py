@@ -151,25 +151,23 @@ def test_babble_is_made_of_the_other_speakers(tmp_path):
     assert 1.5 <= copies["-short"].seconds < 2
 
 
-@pytest.mark.parametrize(
-    "verdict", ["This model is better", "cosine is as good", "cosine is better"]
-)
+@pytest.mark.parametrize("verdict", ["This model is better", "as good", "cosine is better"])
 def test_the_verdict_comes_from_speakers_that_the_model_has_not_seen(verdict):
     sample, taught = Simulator(20, contrast=10).sample([8] * 80), []
     keys = np.arange(640).astype(str).astype(object)
     vectors = sample.vectors * np.geomspace(1, 30, 20) if "This" in verdict else sample.vectors
+    if "as good" in verdict:  # The speakers lie so far apart that no system errs.
+        vectors = vectors + 100 * np.random.default_rng(0).normal(size=(80, 20))[sample.speakers]
     utterances = Utterances.of(vectors, sample.snr, keys=keys, originals=keys)
 
     def learn(some, speakers):
         taught.append(set(speakers))
-        if "as good" in verdict:
-            return MixturePlda.cosine()
         if "cosine" in verdict:
             return MixturePlda(lda_dim=1, shrink="none").fit(some, speakers)
         return MixturePlda(shrink="none").fit(some, speakers)
 
     report = assess(utterances, sample.speakers, learn)
-    assert verdict in report or ("as good" in verdict and "The cosine is better" in report)
+    assert verdict in report
     assert "2240 targets" in report
     assert sorted(s for known in taught for s in set(range(80)) - known) == list(range(80))
 
@@ -193,6 +191,8 @@ def test_a_model_refuses_another_extractor(two, sh, fails, tmp_path):
             use(theirs)
     with pytest.raises(InputError, match="cannot be compared"):
         MixturePlda.cosine().score_matrix(ours, theirs)
+    with pytest.raises(InputError, match=theirs.extractor):
+        MixturePlda.cosine().score_matrix(ours, ours, cohort=theirs)
     unknown = MixturePlda(shrink="none").fit(ours.vectors, np.arange(16) // 4, ours.snr)
     assert unknown.backend.digest() == model.backend.digest()
     assert unknown.adapted(theirs).backend.extractor == theirs.extractor
