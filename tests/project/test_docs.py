@@ -85,6 +85,11 @@ def test_in_the_demo_the_mixture_wins(sh):
     table = sh(f"'{ROOT}/egs/demo/run.sh' demo").stdout.decode()
     one, three = (float(re.search(rf"K={k} +([\d.]+)", table)[1]) for k in (1, 3))
     assert three < one
+    one, three = (
+        re.search("trained with: (.*)", sh(f"ivector-mplda-info demo/mplda{k}").stdout.decode())[1]
+        for k in (1, 3)
+    )
+    assert one.replace("--num-components=1", "--num-components=3") == three
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
