@@ -5,12 +5,11 @@ Needs Kaldi on PATH.
 
 from argparse import Namespace
 
-import numpy as np
-from dataset import COSINE, Dataset, Side
+from dataset import COSINE, Dataset
 from kaldi_plda import KaldiPlda
 from report import Report, error_rates, main, parser, worst
 
-from kaldi_mplda import MixturePlda, Utterances
+from kaldi_mplda import MixturePlda
 
 FEW_NEW_SPEAKERS, FEW_OWN_SPEAKERS = 20, 10
 
@@ -31,12 +30,10 @@ def new_domain(
     kaldi, model = KaldiPlda(old, report.path(data.label, f"kaldi_without_{corpus}")), old.fit()
     for system, scores in {
         "Kaldi adapted": kaldi.score_adapted(trials, new),
-        "cosine with AS-norm": trials.score(COSINE, **old.as_norm()),
-        "the same on the new vectors": trials.score(COSINE, **new.as_norm(by_speaker=False)),
+        "cosine with AS-norm": trials.score(COSINE, **new.as_norm(by_speaker=False)),
         "unadapted": trials.score(model),
         "re-centred": trials.score(model, mean=new.mean),
         "adapted": trials.score(model.adapted(new.utterances)),
-        "clustered and pooled": trials.score(pooled(model, old, new)),
         "trained with labels": trials.score(labelled),
     }.items():
         cell = error_rates(trials.metrics(scores))
@@ -58,26 +55,14 @@ def new_domain(
             report.put("Less of the new domain: EER % / minDCF", f"{name}: {row}", column, cell)
 
 
-def pooled(model: MixturePlda, old: Side, new: Side) -> MixturePlda:
-    """Train again, on the old speakers and those that the model finds among the new vectors."""
-    numbers = np.unique(old.speakers, return_inverse=True)[1]
-    speakers = np.concatenate([numbers, numbers.max() + 1 + model.cluster(new.utterances)])
-    return MixturePlda().fit(Utterances.joined([old.utterances, new.utterances]), speakers)
-
-
 def own_domain(data: Dataset, model: MixturePlda, report: Report, n_draws: int) -> None:
     """Adapt to test vectors, where there is no change of domain to find."""
     trials, test, few = data.trials, data.test, FEW_OWN_SPEAKERS
-    everyone = np.unique(test.speakers)
-    sides = [test, test.of_speakers(everyone[:few]), test.of_speakers(everyone[-few:])]
-    sides += [test.draw_speakers(few, seed) for seed in range(n_draws)]
-    whole, first, last, *drawn = (trials.measure(model.adapted(side.utterances)) for side in sides)
+    sides = [test, *(test.draw_speakers(few, seed) for seed in range(n_draws))]
+    whole, *drawn = (trials.measure(model.adapted(side.utterances)) for side in sides)
     for row, draws in {
-        "cosine with AS-norm": [trials.measure(COSINE, **data.train.as_norm())],
         "unadapted": [trials.measure(model)],
         "all test vectors": [whole],
-        f"the first {few} speakers": [first],
-        f"the last {few} speakers": [last],
         f"{few} drawn speakers, mean": drawn,
         f"{few} drawn speakers, worst": [worst(drawn)],
     }.items():

@@ -26,26 +26,29 @@ _TABLES = {"snr": "utt2snr", "durations": "utt2dur", "originals": "utt2uniq"}
 
 @dataclass(frozen=True)
 class Side:
-    """The utterances of train, enroll or test, with each one's key and speaker."""
+    """The utterances of train, enroll or test, with each one's key, speaker and original."""
 
     utterances: Utterances
     keys: Words
     speakers: Words
+    recordings: Words
 
     @classmethod
-    def read(cls, folder: Path, name: str, without: Collection[str]) -> "Side":
+    def read(cls, folder: Path, name: str, without: Collection[str] = ()) -> "Side":
         tables = {
             column: f"ark:{folder / file}"
             for column, file in _TABLES.items()
             if file not in without and (file == "utt2snr" or (folder / file).exists())
         }
         vectors = read_vectors(f"ark:{folder / name}.ark")
-        utt2spk, keys = read_tokens(f"ark:{folder / 'utt2spk'}"), np.array(list(vectors.keys))
-        speakers = np.array(list(utt2spk.values()))[_rows(keys, utt2spk, folder / "utt2spk")]
-        return cls(join_tables(vectors, tables), keys, speakers)
+        keys = np.array(list(vectors.keys))
+        recordings = _look_up(keys, folder / "utt2uniq") if "originals" in tables else keys
+        speakers = _look_up(keys, folder / "utt2spk")
+        return cls(join_tables(vectors, tables), keys, speakers, recordings)
 
     def take(self, rows: Ints) -> "Side":
-        return Side(self.utterances.take(rows), self.keys[rows], self.speakers[rows])
+        columns = self.keys[rows], self.speakers[rows], self.recordings[rows]
+        return Side(self.utterances.take(rows), *columns)
 
     def of_speakers(self, speakers: Words) -> "Side":
         return self.take(np.flatnonzero(np.isin(self.speakers, speakers)))
@@ -64,9 +67,13 @@ class Side:
 
     def draw_copies(self, seed: int) -> "Side":
         """One vector of each recording: its original or one of the copies."""
-        originals = self.keys if self.utterances.originals is None else self.utterances.originals
-        order = np.random.default_rng(seed).permutation(len(originals))
-        return self.take(np.sort(order[np.unique(originals[order], return_index=True)[1]]))
+        order = np.random.default_rng(seed).permutation(len(self.keys))
+        return self.take(np.sort(order[np.unique(self.recordings[order], return_index=True)[1]]))
+
+    @property
+    def originals(self) -> "Side":
+        """The utterances that are not copies: those that utt2uniq maps to their own key."""
+        return self.take(np.flatnonzero(self.keys == self.recordings))
 
     @property
     def mean(self) -> Floats:
@@ -74,6 +81,10 @@ class Side:
 
     def fit(self, **settings: Any) -> MixturePlda:
         return MixturePlda(**settings).fit(self.utterances, self.speakers)
+
+    def fit_one_component(self, like: MixturePlda) -> MixturePlda:
+        """A model with all the settings of `like`, its calibration included, but for K."""
+        return self.fit(**like.backend.settings.given() | {"n_components": 1})
 
     def as_cohort(self, by_speaker: bool = False) -> dict[str, Any]:
         """Scoring options. As in the commands, a cohort's copies are not marked."""
@@ -162,6 +173,11 @@ class Dataset:
 
     def without(self, *tables: str) -> "Dataset":
         return Dataset(self.folder, self.name, tables)
+
+
+def _look_up(keys: Words, path: Path) -> Words:
+    table = read_tokens(f"ark:{path}")
+    return np.array(list(table.values()))[_rows(keys, table, path)]
 
 
 def _rows(wanted: Collection[str], keys: Collection[str], where: object) -> Ints:

@@ -19,8 +19,6 @@ def measure(data: Dataset, report: Report, arguments: Namespace) -> None:
             for system, (model, options) in {
                 "cosine with AS-norm": (COSINE, few.as_norm()),
                 "default": (default, {}),
-                "default with a cohort": (default, few.as_cohort()),
-                "default with a cohort grouped by speaker": (default, few.as_cohort(True)),
             }.items():
                 results[system].append(trials.measure(model, **options))
         for system, draws in results.items():

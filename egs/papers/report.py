@@ -48,6 +48,9 @@ class Report:
         return text
 
 
+Measure = Callable[[Dataset, Report, argparse.Namespace], None]
+
+
 def error_rates(*draws: Metrics) -> str:
     """EER in percent and minDCF, or their means over several draws."""
     return f"{mean(m.eer_percent for m in draws):.2f} / {mean(m.min_dcf for m in draws):.3f}"
@@ -66,7 +69,7 @@ def shell(script: str, folder: Path) -> None:
 
 
 def parser(description: str | None, options: Sequence[str] = ()) -> argparse.ArgumentParser:
-    """DATA NAME [DATA NAME ...] OUTPUT, with "corpora" and "draws" if `options` names them."""
+    """DATA NAME [DATA NAME ...] OUTPUT, with any of "corpora", "draws" and "real" in `options`."""
     result = argparse.ArgumentParser(description=description)
     result.add_argument(
         "sets",
@@ -84,14 +87,17 @@ def parser(description: str | None, options: Sequence[str] = ()) -> argparse.Arg
         )
     if "draws" in options:
         result.add_argument("--draws", type=count, default=10, help="of each random choice (10)")
+    if "real" in options:
+        result.add_argument(
+            "--real",
+            type=Path,
+            help="a folder of corpora for the last set's model, each with halves a/ and b/ that "
+            "hold NAME.ark, its tables, trials.gz and trials_noisy.gz",
+        )
     return result
 
 
-def main(
-    command_line: argparse.ArgumentParser,
-    name: str,
-    measure: Callable[[Dataset, Report, argparse.Namespace], None],
-) -> None:
+def main(command_line: argparse.ArgumentParser, name: str, measure: Measure) -> None:
     """Let `measure` put each set's columns into the tables; print them, and save them as `name`."""
     arguments = command_line.parse_args()
     if len(arguments.sets) % 2:
@@ -102,6 +108,7 @@ def main(
         if len({data.label for data in sets}) < len(sets):
             command_line.error("two sets have the same NAME and the same folder name")
         report = Report(arguments.output)
+        arguments.last = sets[-1]
         for data in sets:
             measure(data, report, arguments)
     except InputError as error:

@@ -42,7 +42,7 @@ def measure(data: Dataset, report: Report, _: Namespace) -> None:
         report.plot(plots.plot_det(plotted), data.label, name, "det.png")
         report.plot(plots.plot_eer_by_snr(plotted), data.label, name, "eer_by_snr.png")
 
-    gate = models["k3"].backend.gate
+    gate = models["k3"].backend.trained("to plot").gate
     histogram = plots.plot_snr_histogram(snr, gate.weights, gate.means, gate.stds)
     report.plot(histogram, data.label, "snr_histogram.png")
     posteriors = plots.plot_pair_posteriors(np.exp(gate.log_posteriors(snr)))

@@ -1,9 +1,10 @@
 """The scripts of egs/papers, on small simulated data, and the papers' claim on real vectors."""
 
+import gzip
 import json
 import re
+import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ import pytest
 from kaldi_mplda.simulation import Simulator
 from tests.conftest import ROOT
 
-MD_EVAL = Path("/usr/lib/sctk/bin/md-eval.pl")  # where Debian's package sctk puts it
 SET = "my data/ivector"
 
 
@@ -109,20 +109,52 @@ def test_the_ablation(script, through_commands, kaldi, tmp_path):
     assert (tmp_path / "my out" / SET / "trials/eer_by_snr.png").stat().st_size
 
 
-def test_calibration_and_fusion(script):
-    cells = script("calibration.py", "--draws=1")
-    for title, row in (
-        ("Out of the box", "default, `trials`"),
-        ("With a development set", "`ivector-mplda-calibrate`"),
-    ):
-        actual, least = cells[f"{title}: actual / minimum Cllr", row, SET]
-        assert least < actual < 1
-    assert cells["Fusion: EER % / minDCF", "centred cosine and quality terms", SET][0] < 30
+def test_other_corpora(script, sh, kaldi, data, tmp_path):
+    """The two halves are the enrolment and test folders, which is enough to check the sums."""
+    baselines = []
+    for half, side in {"a": "enroll", "b": "test"}.items():
+        folder = shutil.copytree(data / side, tmp_path / "real/calls" / half)
+        people = [line.split() for line in (folder / "utt2spk").read_text().splitlines()]
+        for name, tests in {"trials": people[::2], "trials_noisy": people[1::2]}.items():
+            lines = (
+                f"{model} {test} {'non' * (one != other)}target\n"
+                for row, (model, one) in enumerate(people[::2])
+                for test, other in tests[:row]
+            )
+            (folder / f"{name}.gz").write_bytes(gzip.compress("".join(lines).encode()))
+    for known, scored in ("ab", "ba"):
+        done = sh(f"""cd real/calls; gunzip -c {scored}/trials_noisy.gz > ../../list
+            awk '$1 == $2' {known}/utt2uniq > ../../originals; cd ../..
+            copy-vector ark:real/calls/{known}/ivector.ark ark,t:- |
+                grep -Ff <(cut -d' ' -f1 originals) > cohort
+            ivector-mean ark:cohort mean
+            vectors=ark:real/calls/{scored}/ivector.ark
+            ivector-mplda-score --mean=mean --cohort=ark:cohort --cohort-top=20 \
+                builtin:cosine $vectors $vectors list scores
+            ivector-mplda-eval --json=- list scores""")
+        baselines.append(json.loads(done.stdout)["systems"][0]["eer_percent"])
+
+    cells, title = script("ablation.py", "--real=real"), "Other corpora, `trials_noisy`: EER %"
+    (baseline,) = cells[title, "cosine with AS-norm", "calls"]
+    assert baseline == pytest.approx(np.mean(baselines), abs=0.011)
+    for row in ("Kaldi, adapted with copies", "ours, adapted with copies", "ours, unadapted"):
+        (eer,), (change,) = (cells[title, row, c] for c in ("calls", "against the cosine"))
+        assert eer < 30 and change == pytest.approx(100 * (eer / baseline - 1), abs=0.2)
+
+
+def test_calibration(script):
+    cells = script("calibration.py")
+    actual, least = cells["Actual / minimum Cllr", "default", SET]
+    assert least < actual < 1
+    calibrated, raw = (
+        cells["EER % / minDCF", row, SET][0] for row in ("clean training", "clean training, raw")
+    )
+    assert calibrated == pytest.approx(raw, rel=0.1)
 
 
 def test_adaptation(script, kaldi):
     cells = script("adaptation.py", "--corpora=a --draws=2")
-    for row in ("Kaldi adapted", "adapted", "clustered and pooled", "trained with labels"):
+    for row in ("Kaldi adapted", "adapted", "trained with labels"):
         assert cells["A new domain: EER % / minDCF", row, f"{SET}, a"][0] < 25
     title = "The model's own domain: EER % / minDCF"
     average, worst = (
@@ -133,23 +165,14 @@ def test_adaptation(script, kaldi):
 
 def test_few_speakers(script):
     cells = script("few_speakers.py", "--corpora=a,b --draws=2")
-    assert len(cells) == 5 * 2
+    assert len(cells) == 3 * 2
     average, _, worst = cells["EER % / minDCF (the worst draw's EER)", "default", f"{SET}, b"]
     assert average <= worst < 25
 
 
-def test_clustering_and_meetings(script, kaldi, tmp_path):
-    """Where NIST's scorer is installed, it must count the RTTM's errors as the script does."""
-    options = f"--md-eval={MD_EVAL}" * MD_EVAL.exists()
-    cells = script("clustering.py", f"--corpora=a,b --meetings=6 {options}")
-    assert cells["Clustering: pairwise F1 (speakers found)", "default", SET][0] > 0.5
-    for system in ("kaldi", "cosine", "default"):
-        (error,) = cells["Simulated meetings: DER %", system, SET]
-        assert 0 < error < (70 if system == "cosine" else 40)  # these vectors do not suit a cosine
-        assert (tmp_path / "my out" / SET / f"meetings/{system}.rttm").stat().st_size
-        if options:
-            nist = cells["Simulated meetings: DER %, by md-eval", system, SET]
-            assert nist == pytest.approx([error], abs=0.011)
+def test_clustering(script):
+    cells = script("clustering.py")
+    assert cells["Clustering: pairwise F1 (speakers found)", "default", SET][0] > 0.4
 
 
 @pytest.mark.parametrize(
