@@ -91,9 +91,9 @@ class Side:
         cohort = replace(self.utterances, originals=None)
         return {"cohort": cohort, "cohort_speakers": self.speakers if by_speaker else None}
 
-    def as_norm(self, by_speaker: bool = True) -> dict[str, Any]:
+    def as_norm(self, by_speaker: bool = True, top: int = AS_NORM_TOP) -> dict[str, Any]:
         """The options that make `COSINE` the usual baseline, with these as its training set."""
-        return {"mean": self.mean, "cohort_top": AS_NORM_TOP, **self.as_cohort(by_speaker)}
+        return {"mean": self.mean, "cohort_top": top, **self.as_cohort(by_speaker)}
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def measure(data: Dataset, folder: Path, report: Report) -> None:
 def baselines(kaldi: KaldiPlda, learnt: Side, folder: Path) -> Iterator[tuple[str, System]]:
     originals = learnt.originals
     top = max(LEAST_TOP, int(TOP_SHARE * len(originals.keys)))
-    as_norm = originals.as_norm(by_speaker=False) | {"cohort_top": top}
+    as_norm = originals.as_norm(by_speaker=False, top=top)
     yield BASELINE, partial(Trials.score, model=COSINE, **as_norm)
     yield "Kaldi, adapted on originals", partial(kaldi.score_adapted, unlabelled=originals)
     yield "Kaldi, adapted with copies", partial(kaldi.score_adapted, unlabelled=learnt)

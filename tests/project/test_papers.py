@@ -166,8 +166,9 @@ def test_adaptation(script, kaldi):
 def test_few_speakers(script):
     cells = script("few_speakers.py", "--corpora=a,b --draws=2")
     assert len(cells) == 3 * 2
-    average, _, worst = cells["EER % / minDCF (the worst draw's EER)", "default", f"{SET}, b"]
-    assert average <= worst < 25
+    title, column = "EER % / minDCF (the worst draw's EER)", f"{SET}, b"
+    average, _, worst = cells[title, "default", column]
+    assert average <= worst < cells[title, "cosine with AS-norm", column][0]
 
 
 def test_clustering(script):
