@@ -51,15 +51,12 @@ def group_means(values: Floats, labels: Ints) -> Floats:
     return group_sums(values, labels) / np.bincount(labels)[:, None]
 
 
-def scattered(numbers: Ints) -> Ints:
-    """Sort keys that put any run of numbers in a fixed, well-mixed order."""
-    # Multiples of the golden ratio spread evenly, and fall in step with no pattern of copies.
-    return numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-
-
 def sample_rows(count: int, size: int) -> Ints:
     """At most `size` of `count` rows, in order, and the same ones on every run and machine."""
-    return np.sort(np.argsort(scattered(np.arange(count)))[:size])
+    # Multiples of the golden ratio spread evenly. Unlike a stride, they cannot fall in step with
+    # a table in which every recording is followed by the same number of copies.
+    keys = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return np.sort(np.argsort(keys)[:size])
 
 
 def shuffle_keys(vectors: Floats) -> Floats:

@@ -1,14 +1,14 @@
 """Read the files that a command's options name, into the arguments of `MixturePlda`."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kaldi_mplda.arrays import Ints
+from kaldi_mplda.arrays import Floats, Ints
 from kaldi_mplda.cli.common import TABLES, given_tables, setting_values
 from kaldi_mplda.cli.qualities import needed_columns
 from kaldi_mplda.enrollment import score_settings
@@ -31,7 +31,8 @@ from kaldi_mplda.utterances import Speakers, Utterances
 if TYPE_CHECKING:
     from kaldi_mplda.formats.gallery_file import GalleryFile
 
-_SHARED_SEGMENTS = 3000  # Longer recordings take their turn, so that one matrix is in memory.
+# If a recording has this many segments, recordings are scored one at a time to save memory.
+_PARALLEL_SEGMENTS = 3000
 
 
 def model_tables(
@@ -215,26 +216,26 @@ def _read_gallery(file: "GalleryFile") -> tuple[Keys, Utterances, Ints]:
 
 
 class Recordings:
-    """The checked segments of a command that works recording by recording."""
+    """The checked segments of each recording, for `ivector-mplda-score-dense`."""
 
     def __init__(
         self, options: SimpleNamespace, backend: Backend, vectors: Table, grouping: Grouping
     ) -> None:
-        self.grouping = grouping
+        self._grouping = grouping
         scorer = Scorer(backend, ScoringOptions(**scoring_arguments(options, backend)))
-        self.scorer = RecordingScorer.of(scorer, options.target_energy)
+        self._scorer = RecordingScorer.of(scorer, options.target_energy)
         segments = join_tables(vectors, model_tables(options, "", backend), grouping.rows)
         self._segments = Speakers(scorer.check(segments, "segments"), grouping.sizes)
 
-    def map(self, work: Callable[[str, Utterances], Any]) -> Iterable[tuple[str, list[str], Any]]:
-        """Each recording's name and keys, and what `work` makes of its name and segments."""
+    def score_matrices(self) -> Iterable[tuple[str, Floats]]:
+        """Yield each recording's name, and the scores of every pair of its segments."""
 
-        def one(recording: tuple[str, Speakers]) -> tuple[str, list[str], Any]:
+        def one(recording: tuple[str, Speakers]) -> tuple[str, Floats]:
             name, segments = recording[0], recording[1].utterances
-            with naming(f"{self.grouping.name}: key {quoted(name)}"):
-                return name, np.asarray(segments.keys).tolist(), work(name, segments)
+            with naming(f"{self._grouping.name}: key {quoted(name)}"):
+                return name, self._scorer.matrix(segments)
 
-        names, small = self.grouping.names, self.grouping.sizes.max() < _SHARED_SEGMENTS
+        names, small = self._grouping.names, self._grouping.sizes.max() < _PARALLEL_SEGMENTS
         recordings = zip(names, self._segments.split(1), strict=True)
         results = (parallel_imap if small else map)(one, recordings)
         return progress(results, "Recordings", len(names))

@@ -19,9 +19,9 @@ def score_dense(
         # The rows of a matrix are known by their place alone, so none may be skipped.
         grouping = Grouping.read(reco2utt, vectors, complete=True)
         recordings = Recordings(options, backend, vectors, grouping)
-        for name, _, matrix in recordings.map(lambda _, some: recordings.scorer.matrix(some)):
+        for name, matrix in recordings.score_matrices():
             table.write_array(name, matrix)
-            del matrix  # before the next is made
+            del matrix  # This frees its memory before the next one is made.
     log.info("Processed %d recordings, 0 had errors.", len(grouping.names))
 
 

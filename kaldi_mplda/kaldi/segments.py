@@ -6,8 +6,7 @@ from kaldi_mplda.errors import InputError, naming, quoted
 from kaldi_mplda.kaldi.archive import duplicate_key
 from kaldi_mplda.kaldi.streams import display_name, read_bytes
 from kaldi_mplda.kaldi.text import decode_key, number, without_mark
-
-MAX_SECONDS = 1e7
+from kaldi_mplda.limits import MAX_SECONDS
 
 
 @dataclass(frozen=True)

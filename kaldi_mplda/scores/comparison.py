@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from kaldi_mplda.arrays import Bools, Floats, Ints, group_rows
 from kaldi_mplda.errors import InputError, naming, warn
+from kaldi_mplda.limits import MAX_GROUPS
 from kaldi_mplda.scores.identification import DEFAULT_RATES, Identification, evaluate_identification
 from kaldi_mplda.scores.intervals import (
     Interval,
@@ -40,7 +41,6 @@ from kaldi_mplda.utterances import label_numbers, sorted_labels
 DEFAULT_SNR_EDGES = (10.0, 15.0, 20.0, 30.0)
 _CURVE_POINTS = 2000
 _FEW_SPEAKERS = 20
-MAX_GROUPS = 10_000
 
 
 @dataclass(frozen=True)

@@ -75,19 +75,6 @@ class Statistics:
         sums = np.array([group_sums(part, speakers) for part in self.sums])
         return replace(self, counts=group_sums(self.counts, speakers), sums=sums)
 
-    def pooled(self) -> "Statistics":
-        """The statistics of a single component that takes every vector."""
-        totals = self.counts.sum(axis=0)
-        mean = totals @ self.means / totals.sum()
-        shifts = self.means - mean
-        return Statistics(
-            self.counts.sum(axis=1, keepdims=True),
-            mean[None],
-            (self.sums.sum(axis=0) + self.counts @ shifts).astype(self.sums.dtype)[None],
-            (self.scatters.sum(axis=0) + (shifts.T * totals) @ shifts)[None],
-            self.n_vectors,
-        )
-
 
 def accumulate(
     vectors: Floats, transform: Callable[[Floats], Floats], speakers: Ints, weights: Floats

@@ -118,17 +118,6 @@ def test_full_tying_leaves_multiples_of_one_component():
         assert np.linalg.matrix_rank(parts.reshape(3, -1), 1e-9) == 1
 
 
-def test_pooled_statistics_are_those_of_one_component():
-    rng = np.random.default_rng(4)
-    x, speakers, gamma = sample(rng, random_mixture(rng, 3, 4, 2), 50, soft=True)
-    pooled, single = (
-        gathered(x, speakers, gamma).pooled(),
-        gathered(x, speakers, np.ones((len(x), 1))),
-    )
-    for name in ("counts", "means", "sums", "scatters"):
-        assert_allclose(getattr(pooled, name), getattr(single, name), atol=1e-9)
-
-
 def test_the_objective_of_a_large_problem_is_nearly_exact(monkeypatch):
     rng = np.random.default_rng(2)
     stats = gathered(*sample(rng, random_mixture(rng, 3, 5, 3), 400, soft=True))
