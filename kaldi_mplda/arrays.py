@@ -13,7 +13,7 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
-_MOST_BYTES_READ = 1 << 28
+_MOST_BYTES_READ = 1 << 28  # `take_rows` copies a selection into memory only up to this size.
 
 
 def blocks(count: int, size: int) -> list[slice]:
@@ -22,7 +22,7 @@ def blocks(count: int, size: int) -> list[slice]:
 
 
 def map_rows(function: Callable[[Floats], Floats], values: Floats) -> Floats:
-    """`function(values)` for a function that treats each row alone, a block at a time."""
+    """Apply a function that treats each row independently, in parallel over blocks of rows."""
     return np.concatenate(parallel_map(lambda b: function(values[b]), blocks(len(values), 512)))
 
 
@@ -41,7 +41,8 @@ def group_sums(values: Floats, labels: Ints) -> Floats:
     """The sum of the rows of each label. Labels run from 0, with none left out."""
     sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
     sums, starts = np.empty((len(sizes), *values.shape[1:]), values.dtype), run_starts(sizes)
-    for size, groups in group_rows(sizes):  # several times quicker than `np.add.reduceat`
+    # Summing all groups of one size at once is several times quicker than `np.add.reduceat`.
+    for size, groups in group_rows(sizes):
         sums[groups] = values[order[starts[groups, None] + np.arange(size)]].sum(axis=1)
     return sums
 
@@ -62,16 +63,17 @@ def sample_rows(count: int, size: int) -> Ints:
 def shuffle_keys(vectors: Floats) -> Floats:
     """Sort keys that mix vectors well, and the same way in whatever order they came.
 
-    A key is a vector's place within a thin slice of space. Unlike a hash it survives rounding,
-    so a text archive gives the same sample as a binary one.
+    A key is the fractional part of a vector's projection on a fixed direction, measured in
+    quarters of a standard deviation. Unlike a hash it survives rounding, so a text archive gives
+    the same sample as a binary one.
     """
     direction = np.sin(np.arange(1, vectors.shape[1] + 1) ** 2.0)
-    heights = map_rows(lambda some: some @ direction, vectors)
-    return (heights - heights.mean()) * 4 / (heights.std() or 1) % 1
+    projections = map_rows(lambda some: some @ direction, vectors)
+    return (projections - projections.mean()) * 4 / (projections.std() or 1) % 1
 
 
 def is_every_row(rows: Ints, count: int) -> bool:
-    """Whether taking these rows would only copy an array."""
+    """Whether `rows` is 0, 1, ..., `count` - 1, so that indexing by it would only make a copy."""
     return len(rows) == count and bool((rows == np.arange(count)).all())
 
 
@@ -108,17 +110,17 @@ class RowView:
 
 
 def take_rows(values: Any, rows: Ints | slice) -> Any:
-    """`values[rows]`, except that many rows of a `RowView`, or on disk, stay where they are."""
+    """Return `values[rows]`. A large selection from a `RowView` or from disk stays a view."""
     if hasattr(values, "subset") and (some := values.subset(rows)).nbytes > _MOST_BYTES_READ:
         return some
     return values[rows]
 
 
 def thinned(values: Floats, most: int) -> Floats:
-    """Every n-th row, with the least n that leaves at most `most`."""
+    """Take every n-th row, with the smallest n that leaves no more than `most` rows."""
     return values[:: -(-len(values) // most)]
 
 
 def run_starts(sizes: Ints) -> Ints:
-    """The first row of each of consecutive runs of these sizes."""
+    """The row at which each group starts, if groups of these sizes follow one another."""
     return np.cumsum(sizes) - sizes

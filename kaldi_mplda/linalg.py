@@ -10,9 +10,11 @@ import numpy as np
 from kaldi_mplda.arrays import Floats, blocks
 from kaldi_mplda.parallel import parallel_imap
 
-# Variances below this share of the mean variance are rounding error, or as good as that.
+# A variance below this share of the mean variance is treated as rounding error.
 VARIANCE_FLOOR = 1e-6
-VECTORS_PER_DIMENSION = 2  # A covariance that has fewer vectors than this cannot stand alone.
+# A covariance that is estimated from fewer vectors than this for each dimension is too noisy to
+# invert, so training regularises it.
+VECTORS_PER_DIMENSION = 2
 
 
 def symmetric(matrix: Floats) -> Floats:
@@ -29,7 +31,9 @@ def weighted_scatter(x: Floats, weights: Floats) -> Floats:
 
     def part(rows: slice) -> Floats:
         own, total = weights[rows].astype(x.dtype), np.zeros((x.shape[1],) * 2)
-        for sign in (1, -1):  # A product with its own transpose takes half the time.
+        # NumPy multiplies a matrix by its own transpose in half the time. That needs the roots of
+        # the weights, so positive and negative ones are summed separately.
+        for sign in (1, -1):
             if len(chosen := np.flatnonzero(sign * own > 0)):
                 scaled = x[rows][chosen] * np.sqrt(sign * own[chosen, None])
                 total += sign * (scaled.T @ scaled)
@@ -39,7 +43,7 @@ def weighted_scatter(x: Floats, weights: Floats) -> Floats:
 
 
 def spectrum(matrix: Floats) -> tuple[Floats, Floats]:
-    """Eigenvalues of a positive semi-definite matrix, largest first, and their columns."""
+    """Eigenvalues of a positive semi-definite matrix, largest first, and eigenvectors (columns)."""
     values, vectors = np.linalg.eigh(matrix)
     return np.maximum(values[::-1], 0), np.ascontiguousarray(vectors[:, ::-1])
 
@@ -50,7 +54,7 @@ def rank(covariance: Floats) -> int:
 
 
 def has_full_rank(covariance: Floats) -> bool:
-    """Whether its `rank` is its size, at a tenth of the cost."""
+    """Whether `rank` would find full rank. A Cholesky factorisation tells ten times faster."""
     floor = VARIANCE_FLOOR * np.diagonal(covariance).mean()
     return is_positive_definite(covariance - floor * np.eye(len(covariance)))
 
@@ -74,7 +78,7 @@ def inverse_root(covariance: Floats) -> Floats:
 
 
 def _triangular_inverse(lower: Floats) -> Floats:
-    """By halves, which takes a quarter of the work of `np.linalg.inv`."""
+    """Invert by recursing on the diagonal blocks, in a quarter of `np.linalg.inv`'s work."""
     if (half := len(lower) // 2) < 32:
         return np.linalg.inv(lower)
     top, bottom = _triangular_inverse(lower[:half, :half]), _triangular_inverse(lower[half:, half:])
@@ -115,21 +119,28 @@ def row_dots(left: Floats, right: Floats) -> Floats:
 
 
 def scaled_to_length(x: Floats, variances: Floats | float | None = None) -> Floats:
-    """Scale each row to length √D, or to that Mahalanobis length. A row of zeros stays."""
+    """Scale each row to length √D, which is a Mahalanobis length if `variances` are given.
+
+    A row of zeros is left as it is.
+    """
 
     def squared_lengths(x: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return row_dots(x if variances is None else x / variances, x)
 
     squares = squared_lengths(x)
-    if not ((squares > 1e-30) & (squares < 1e30)).all():  # They overflowed, or vanished.
+    # If a square may have overflowed or underflowed, scale each row by its largest value first.
+    if not ((squares > 1e-30) & (squares < 1e30)).all():
         peaks = abs(x).max(axis=1, keepdims=True)
         squares = squared_lengths(x := x / np.where(peaks > 0, peaks, 1))
     return x * np.sqrt(x.shape[1] / np.where(squares > 0, squares, 1))[:, None]
 
 
 def leading_factors(loadings: Floats, most: int) -> Floats:
-    """Rotate z in (K, D, M) loadings, and keep at most this many factors and none unused."""
+    """Rotate the factors of (K, D, M) loadings to their principal axes, and keep the strongest.
+
+    No more than `most` are kept, and none whose variance is negligible.
+    """
     stacked = loadings.reshape(-1, loadings.shape[2])
     values, vectors = spectrum(stacked.T @ stacked)
     return loadings @ vectors[:, : np.clip((values > 1e-13 * values[0]).sum(), 1, most)]

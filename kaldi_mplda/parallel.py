@@ -24,7 +24,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_GRANTS = (
+# Job schedulers say in these environment variables how many CPUs a job may use.
+_CPU_COUNT_VARIABLES = (
     "SLURM_CPUS_PER_TASK",
     "SLURM_CPUS_ON_NODE",
     "NSLOTS",  # SGE
@@ -34,10 +35,11 @@ _GRANTS = (
     "OMP_NUM_THREADS",
 )
 
-_chosen: ContextVar[int] = ContextVar("threads", default=0)
+_requested_threads: ContextVar[int] = ContextVar("threads", default=0)
 _blas_lock = threading.Lock()
 _blas_limits: list[Any] = []
-if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from another thread
+# A forked child must not inherit the lock while another thread holds it.
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_blas_lock.acquire,
         after_in_parent=_blas_lock.release,
@@ -50,7 +52,7 @@ if TYPE_CHECKING:
 else:
 
     class cached_property(functools.cached_property):
-        """As from Python 3.12. Before that, all instances of a class wait for one lock."""
+        """The lock-free version of Python 3.12. Before it, all instances shared one lock."""
 
         def __get__(self, instance, owner=None):
             if instance is None:
@@ -59,27 +61,29 @@ else:
 
 
 def thread_count() -> int:
-    """The number set by `num_threads`, or else the fewest CPUs that anything grants this job."""
-    if _chosen.get():
-        return _chosen.get()
+    """The number set by `num_threads`, or else the tightest limit on this job's CPUs."""
+    if _requested_threads.get():
+        return _requested_threads.get()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    grants = [os.environ.get(name, "").partition(",")[0].strip() for name in _GRANTS]
+    grants = [os.environ.get(name, "").partition(",")[0].strip() for name in _CPU_COUNT_VARIABLES]
     counts = [int(grant) for grant in grants if grant.isdecimal()]
     return min(filter(None, [cores or 1, *counts, *_cgroup_quotas()]))
 
 
 @cache
 def _cgroup_quotas(root: str = "/") -> list[int]:
-    """The CPUs that a container or service may keep busy, by its control group and those above."""
+    """The CPU quotas of this process's control group and its parents, in whole CPUs."""
     quotas = []
     with suppress(OSError), open(f"{root}proc/self/cgroup") as groups:
         for _, controllers, group in (line.strip().split(":", 2) for line in groups):
             files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
             for parent in (Path(group), *Path(group).parents):
                 folder = Path(f"{root}sys/fs/cgroup/{controllers}/{parent}")
-                with suppress(OSError, ValueError):  # no such group, or its quota is "max"
+                # The group may not exist, and its quota may be the word "max".
+                with suppress(OSError, ValueError):
                     quota, period = " ".join((folder / f).read_text() for f in files).split()
-                    quotas.append(max(0, math.ceil(int(quota) / int(period))))  # -1 is no limit
+                    # A quota of -1 means no limit. It gives 0, which the caller ignores.
+                    quotas.append(max(0, math.ceil(int(quota) / int(period))))
     return quotas
 
 
@@ -90,17 +94,20 @@ def num_threads(count: int) -> Iterator[None]:
     Args:
         count: threads to use; 0 means every CPU that the job was granted.
     """
-    token = _chosen.set(count)
+    token = _requested_threads.set(count)
     try:
         yield
     finally:
-        _chosen.reset(token)
+        _requested_threads.reset(token)
 
 
 @cache
 def keep_freed_memory() -> None:
-    """glibc starts out handing arrays of a block's size back to the kernel, and faulting them in
-    again doubles our time. Ask for the limits that it would grow to by itself: see mallopt(3)."""
+    """Make glibc keep freed blocks for reuse.
+
+    At first it returns arrays of a block's size to the kernel, and faulting them in again doubles
+    our time. These are the thresholds that it would grow to by itself: see mallopt(3).
+    """
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
         mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD
@@ -141,8 +148,8 @@ def parallel_imap(function: Callable[[Item], Result], items: Iterable[Item]) -> 
         if (threads := thread_count()) == 1:
             yield from map(function, chain(first, remaining))
             return
-        # A worker that calls this function again does that work itself.
-        pool = ThreadPoolExecutor(threads, initializer=_chosen.set, initargs=(1,))
+        # Workers see a thread count of 1, so a nested call starts no pool of its own.
+        pool = ThreadPoolExecutor(threads, initializer=_requested_threads.set, initargs=(1,))
         pending: deque[Future[Result]] = deque()
         try:
             for item in chain(first, remaining):

@@ -25,7 +25,11 @@ from kaldi_mplda.parallel import cached_property, parallel_map
 
 @dataclass(frozen=True, eq=False)
 class Canonical:
-    """One side of a pair of components: v = y[:, :r] @ `rotation`, or times it if it is 1-D."""
+    """The map from y to v for one side of a pair of components.
+
+    It is v = y[:, :r] @ `rotation`, where a 1-D `rotation` stands for a diagonal matrix.
+    `correlations` is ρ, and `half_constant` is this side's half of the term -½ Σ_d log(1 - ρ²).
+    """
 
     rotation: Floats
     correlations: Floats
@@ -41,8 +45,14 @@ class Canonical:
 
 
 class Bases:
-    """`psi` (K, D) is between- over within-speaker variance, largest first; `axes` (K, D, D) is
-    A; `loadings` (K, D, M) is V in y; and `log_dets` (K,) is log|V Vᵀ + Σ|."""
+    """The coordinates of every component, and what scoring derives from them.
+
+    Attributes:
+        psi: (K, D) the between- over the within-speaker variance, largest first.
+        axes: (K, D, D) A.
+        log_dets: (K,) log|V Vᵀ + Σ|.
+        rank: r, the number of directions in which any component has speaker variance.
+    """
 
     def __init__(self, means: Floats, loadings: Floats, residuals: Floats) -> None:
         def own(k: int) -> tuple[Floats, Floats]:
@@ -71,6 +81,7 @@ class Bases:
 
     @cached_property
     def loadings(self) -> Floats:
+        """(K, D, M) V in the coordinates y."""
         return np.swapaxes(self.axes, 1, 2) @ self._raw_loadings
 
     @cached_property
@@ -94,12 +105,13 @@ class Bases:
     def _frame(self, blend: tuple[float, ...], component: int | None) -> tuple[Floats, ...]:
         """λ and U with Uᵀ (I + B_t) U = I and Uᵀ B U = diag(λ), where B blends the B_k.
 
-        The third result takes y to Uᵀ b_t. With no test `component` t, B_t is 0.
+        The third result is the matrix that takes y to Uᵀ b_t. Here t is the test's `component`,
+        and if that is None, B_t is 0.
         """
         gain = np.tensordot(blend, self.gains, axes=1)
         if component is None:
             return *spectrum(gain), np.empty(0)
-        if blend[component] == 1:  # B is B_t
+        if blend[component] == 1:  # B equals B_t, so the eigenvectors of B serve.
             own, vectors, _ = self.frame(blend, None)
             axes: Floats = vectors / np.sqrt(1 + own)
             return own / (1 + own), axes, self.projections[component] @ axes
@@ -108,7 +120,11 @@ class Bases:
 
     @cached_property
     def typical(self) -> tuple[FactorPosterior, Floats]:
-        """For pooling: a solver, and how much each B_k adds to log|L| for a typical speaker."""
+        """What pooled enrolment needs: a solver for the speaker factor, and the size of each B_k.
+
+        The size is tr(L⁻¹ B_k), the rate at which B_k adds to log|L|, for a speaker with one
+        utterance that is shared evenly among the components.
+        """
         even = np.ones((1, len(self.means))) / len(self.means)
         sizes = (np.linalg.inv(precisions(even, self.gains)) * self.gains).sum(axis=(1, 2))
         return FactorPosterior(self.gains, even), sizes + 1e-300
@@ -120,7 +136,7 @@ class Bases:
         return self._canonicals[own, other]
 
     def prepare(self, pairs: set[tuple[int, int]]) -> None:
-        """Decompose these pairs now, side by side, before threads ask for them."""
+        """Decompose these pairs of components in parallel, before scoring threads need them."""
         due = {(min(pair), max(pair)) for pair in pairs if pair not in self._canonicals}
         parallel_map(lambda pair: self._decompose(*pair), due)
 
@@ -134,10 +150,11 @@ class Bases:
         else:
             loadings = self.loadings[:, : self.rank]
             cross = loadings[s] @ loadings[t].T
-            squares, right = spectrum(cross.T @ cross)  # its SVD, in half the time
+            # This gives the SVD of `cross` in half the time of `np.linalg.svd`.
+            squares, right = spectrum(cross.T @ cross)
             rho = np.sqrt(squares)
             left, gap = cross @ right / np.maximum(rho, 1e-7), np.maximum(1 - rho, 1e-15)
-        unshared = gap * (1 + rho)  # 1 - ρ², without cancellation
+        unshared = gap * (1 + rho)  # This is 1 - ρ², without cancellation.
         scale, half_constant = np.sqrt(rho / unshared), float(-np.log(unshared).sum() / 4)
         self._canonicals[t, s] = Canonical(right * scale, rho, half_constant)
         self._canonicals[s, t] = Canonical(left * scale, rho, half_constant)

@@ -1,4 +1,4 @@
-"""What some utterances say about their speaker, in a basis where every dimension stands alone."""
+"""What some utterances say about their speaker, in a basis whose dimensions are independent."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -9,15 +9,19 @@ from kaldi_mplda.linalg import log_normalised, log_sum_exp
 from kaldi_mplda.model.gaussians import Gaussians, fit_gaussians
 from kaldi_mplda.parallel import cached_property
 
-MIN_STD_DB = 0.5
-_TAIL_DB = 200.0
-_FIT_STEP_DB = 0.1
+MIN_STD_DB = 0.5  # Without a floor, a component would collapse onto an SNR that many copies share.
+_TAIL_DB = 200.0  # The peak of an outer component's weight is sought this far from its mean.
+_FIT_STEP_DB = 0.1  # SNRs are binned this finely, so that EM costs the same for any corpus.
+# A component with less than this part of an even share of the data has fitted a few outliers.
 _SMALL_WEIGHT = 0.1
+# A stray reading, such as 100 dB for digital silence, must not take a component. The fit leaves
+# out SNRs that lie outside these percentiles by more than the distance between them.
+_USUAL_PERCENTILES = 2, 98
 
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """π, μ and σ, each (K,), in dB and sorted by μ."""
+    """The `weights` π, `means` μ and `stds` σ, each (K,) and sorted by μ. μ and σ are in dB."""
 
     weights: Floats
     means: Floats
@@ -57,6 +61,7 @@ class Gate:
         return np.array([grid[np.argmin(gap)] for grid, gap in zip(grids, gaps, strict=True)])
 
     def _peak(self, k: int, reach: float) -> float:
+        """The SNR within `reach` of component k's mean at which its weight is highest."""
         near, far = self.means[k], self.means[k] + reach
         for _ in range(4):
             grid = np.linspace(near, far, 401)
@@ -68,8 +73,7 @@ class Gate:
 
 def fit_gate(snr: Floats, n_components: int) -> Gate:
     """Fit by EM from a few fixed starts. With fewer distinct SNRs, it has fewer components."""
-    # A stray reading, such as 100 dB for digital silence, must not take a component.
-    low, high = np.percentile(snr, [2, 98])
+    low, high = np.percentile(snr, _USUAL_PERCENTILES)
     if high > low:
         snr = snr[np.abs(snr - (low + high) / 2) <= 1.5 * (high - low)]
     _, cells, counts = np.unique(
@@ -88,7 +92,7 @@ def fit_gate(snr: Floats, n_components: int) -> Gate:
         fit_gaussians(points[:, None], shares, _start(means), MIN_STD_DB**2, tolerance=1e-6)
         for means in starts
     ]
-    best = max(fits, key=lambda fit: (*_merits(fit[0]), fit[1]))[0]
+    best = max(fits, key=lambda fit: (*_soundness(fit[0]), fit[1]))[0]
     order = np.argsort(best.means[:, 0])
     return Gate(best.weights[order], best.means[order, 0], np.sqrt(best.variances[order, 0]))
 
@@ -101,7 +105,10 @@ def _start(means: Floats) -> Gaussians:
     return Gaussians(np.ones(len(means)) / len(means), means[:, None], variances[:, None])
 
 
-def _merits(fit: Gaussians) -> tuple[bool, bool]:
-    """What counts before likelihood: no two components alike, and none spent on a few oddities."""
+def _soundness(fit: Gaussians) -> tuple[bool, bool]:
+    """Whether the means are all distinct, and whether no component is tiny.
+
+    Fits are ranked by these two first, and only then by their likelihood.
+    """
     distinct = (np.diff(np.sort(fit.means[:, 0])) > _FIT_STEP_DB / 2).all()
     return bool(distinct), bool(fit.weights.min() > _SMALL_WEIGHT / len(fit.weights))

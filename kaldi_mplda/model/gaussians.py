@@ -27,7 +27,10 @@ class Gaussians:
 def fit_gaussians(
     points: Floats, shares: Floats, start: Gaussians, floor: float, tolerance: float
 ) -> tuple[Gaussians, float]:
-    """EM on weighted points (n, D). Returns the mixture and its mean log-likelihood."""
+    """Run EM on (n, D) points, and return the mixture and its mean log-likelihood.
+
+    `shares` are the points' weights, which sum to 1, and `floor` is the lowest variance.
+    """
     fit, previous = start, -np.inf
     for _ in range(500):
         joint = fit.log_joint(points)

@@ -45,8 +45,11 @@ class KaldiPlda:
 
 @dataclass(frozen=True, eq=False)
 class KaldiExport:
-    """Subtract `mean`, multiply by `transform`, normalise length, multiply by `second_transform`
-    if there is one, and score with `plda` under --normalize-length=false."""
+    """A model as the stages of a Kaldi recipe.
+
+    Subtract `mean`, multiply by `transform`, normalise the length, multiply by `second_transform`
+    if there is one, and score with `plda` under --normalize-length=false.
+    """
 
     mean: Floats
     transform: Floats
@@ -55,7 +58,7 @@ class KaldiExport:
 
 
 def export(backend: MixtureBackend, toolkit: str = "Kaldi") -> KaldiExport:
-    """The model in linear parts. Messages name the `toolkit` that they are for."""
+    """Split a one-component model into Kaldi's stages. Messages name the target `toolkit`."""
     if len(backend.mixture) > 1:
         raise InputError(
             f"{toolkit}'s PLDA has one component, and this model has {len(backend.mixture)}; "

@@ -30,22 +30,26 @@ from kaldi_mplda.linalg import (
 from kaldi_mplda.model.mixture import FullMixture, SharedMixture
 from kaldi_mplda.model.steps import Step, stored
 
-CLUSTER_SPEAKERS = 10  # A stored mean is the average of at least this many speakers.
+CLUSTER_SPEAKERS = 10  # A stored mean averages at least this many speakers, to reveal none of them.
 _CLUSTERS = 32  # More clusters cost time in scoring, and gain little.
 
-# Local whitening: how many speaker directions it goes by, the weight of the speaker covariance
-# beside the residual, the shrinkage that keeps each invertible, and how fast a slope is trusted.
-_DIRECTIONS, _BETWEEN_WEIGHT, _INVERTIBLE_SHRINKS, _TRUST_RATE = 3, 0.6, (0.05, 0.1), 3
+# These values serve local whitening.
+_DIRECTIONS = 3  # Each speaker direction that is regressed on costs a D × D product in scoring.
+_BETWEEN_WEIGHT = 0.6  # The between-speaker slope rests on fewer data, so it counts for less.
+_INVERTIBLE_SHRINKS = 0.05, 0.1  # These keep the within- and between-speaker covariance invertible.
+_TRUST_RATE = 3  # A slope is used in full once a third of its square is beyond sampling error.
 
-# Crowding: how many imaginary speakers there are, the share of them that counts as near, and the
-# most spreads by which a vector is taken to differ from the usual one.
-_LANDMARKS, _NEAREST_SHARE, _MAX_DEVIATIONS = 512, 0.025, 3
+# These values serve crowding.
+_LANDMARKS = 512  # Scoring compares each vector with this many synthetic speakers.
+_NEAREST_SHARE = 0.025  # As in adaptive score normalisation, only the highest scores count.
+_FEWEST_NEAREST = 3  # A mean of fewer scores would be too noisy.
+_MAX_DEVIATIONS = 3  # Standardised crowding is clipped here, so that no outlier is scaled far.
 
 
 def cluster_speakers(means: Floats, most: int, least: int = CLUSTER_SPEAKERS) -> Ints:
-    """Sort speakers (S, D) into at `most` so many clusters, of at `least` so many speakers.
+    """Divide speakers' means (S, D) into up to `most` clusters of `least` speakers or more.
 
-    The largest cluster is cut across its main direction, again and again. K-means would grow
+    The largest cluster is split repeatedly along its first principal component. K-means would grow
     each cluster around one speaker, whom its centre would then resemble.
     """
     labels = np.zeros(len(means), np.intp)
@@ -54,17 +58,19 @@ def cluster_speakers(means: Floats, most: int, least: int = CLUSTER_SPEAKERS) ->
         if len(rows) < 2 * least:
             break
         x = means[rows] - means[rows].mean(axis=0)
-        heights = shuffle_keys(x) - 0.5
+        projections = shuffle_keys(x) - 0.5
         for _ in range(10):  # This is the power method.
-            heights = x @ (heights @ x) / (np.linalg.norm(heights @ x) or 1)
-        cut = np.clip((heights < 0).sum(), least, len(rows) - least)
-        labels[rows[np.argsort(heights)[cut:]]] = new
+            projections = x @ (projections @ x) / (np.linalg.norm(projections @ x) or 1)
+        cut = np.clip((projections < 0).sum(), least, len(rows) - least)
+        labels[rows[np.argsort(projections)[cut:]]] = new
     return labels
 
 
 @dataclass(frozen=True, eq=False)
 class LocalCentring(Step):
-    """Subtract part of the nearby cluster's centre (a sex, a corpus), which hard impostors share.
+    """Subtract part of the centre of the nearby cluster of speakers, such as one sex or corpus.
+
+    A target shares that centre with its hardest impostors, so it says little about who speaks.
 
     Cluster c has weight softmax(`keys` y + `log_sizes`), and subtracts `shifts[c]`.
     """
@@ -79,7 +85,8 @@ class LocalCentring(Step):
         means, weights = group_means(y, speakers), 1 / np.bincount(speakers)[speakers]
         labels = cluster_speakers(means, _CLUSTERS)
         centres = group_means(means, labels)
-        # One unit of the softmax is the spread of dot products between strangers.
+        # The softmax's temperature is the standard deviation of dot products between different
+        # speakers.
         spread = float(np.linalg.norm(weighted_scatter(y, weights) / len(means)))
         keys = scaled_to_length(centres) / spread
         return cls(keys, np.log(np.bincount(labels)), share * centres)
@@ -94,7 +101,7 @@ class LocalCentring(Step):
 class LocalWhitening(Step):
     """Speakers of different kinds vary in different directions. Undo that, to first order.
 
-    A speaker's kind is its place along the few strongest speaker directions. We regress the
+    A speaker's kind is its position along the few strongest speaker directions. We regress the
     within- and between-speaker covariances on it. With c = y - `centre`, the step subtracts
     Σ_j (`axes[j]` · c) c S_j and normalises the length; `slopes` holds the S_j side by side.
     """
@@ -121,7 +128,8 @@ class LocalWhitening(Step):
         def within(weights: Floats) -> Floats:
             return weighted_scatter(r, (weights / sizes)[speakers])
 
-        # How far each speaker's own covariance lies from the mean one gives the slopes' error.
+        # The sampling error of a slope comes from the squared distance between each speaker's own
+        # covariance and the average one.
         average, parts = within(shares), (r[rows] for _, rows in group_rows(speakers))
         own = np.array([(gram(p if len(p) < len(psi) else p.T) ** 2).sum() for p in parts])
         metric = average.astype(r.dtype)
@@ -153,8 +161,8 @@ class Crowding(Step):
 
     This is a score normalisation that needs no cohort. The vector's scores against L imaginary
     speakers are `landmarks` y + `biases`, less a term of its own, |`axes` y - `centre`|². Its
-    crowding is the mean of the highest few. `scaling` holds the mean and spread of that in
-    training, and the log of the factor by which one spread lengthens the vector.
+    crowding is the mean of the highest few. `scaling` holds the mean and standard deviation of
+    that in training, and the log of the factor by which one deviation lengthens the vector.
     """
 
     name = "crowding"
@@ -195,18 +203,25 @@ class Crowding(Step):
 
     def measure(self, y: Floats) -> Floats:
         scores = y @ self.landmarks.T + self.biases
-        count = min(max(3, round(_NEAREST_SHARE * len(self.biases))), len(self.biases) - 1)
+        count = min(
+            max(_FEWEST_NEAREST, round(_NEAREST_SHARE * len(self.biases))), len(self.biases) - 1
+        )
         scores.partition(-count - 1, axis=1)
-        best = scores[:, -count - 1 :]  # The very best is too much a matter of chance.
+        # The single highest score is too noisy, so the mean leaves it out.
+        best = scores[:, -count - 1 :]
         own = y @ self.axes.T - self.centre
         return (best.sum(axis=1) - best.max(axis=1)) / count - row_dots(own, own)
 
 
 def _imaginary_speakers(means: Floats) -> Floats:
-    """Draw from a mixture fitted to speakers' means: a Gaussian a cluster, with one covariance."""
+    """Draw speakers from a Gaussian mixture on the real speakers' means.
+
+    The mixture has a component for each cluster, and all components share one covariance.
+    """
     labels, rng = cluster_speakers(means, _CLUSTERS), np.random.default_rng(0)
     centres = group_means(means, labels)[labels]
-    # The symmetric root depends on the covariance alone. Another factor would show the speakers.
+    # The draws use the covariance's symmetric root, which depends on the covariance alone. Another
+    # factorisation could reveal individual speakers.
     _, sizes, axes = np.linalg.svd((means - centres) / np.sqrt(len(means)), full_matrices=False)
     drawn = np.sort(labels)[np.arange(_LANDMARKS) * len(labels) // _LANDMARKS]
     offsets = rng.standard_normal((_LANDMARKS, means.shape[1])) @ axes.T * sizes @ axes

@@ -51,7 +51,10 @@ class FullMixture:
 
     @cached_property
     def shared(self) -> "SharedMixture":
-        """The components' diagonals in the basis of their mean. One component loses nothing."""
+        """Approximate the components by their diagonals in the basis of their average PLDA.
+
+        With one component this is exact.
+        """
         between = gram(self.loadings)
         with _invertible():
             basis = diagonalise(self.residuals.mean(axis=0), between.mean(axis=0))[1]
@@ -142,7 +145,7 @@ class SharedMixture:
         return self.loadings**2 + self.residuals
 
     def evidence(self, y: Floats, weights: Floats) -> Evidence:
-        """Of each of the vectors y (n, D), which count in the components by `weights` (n, K)."""
+        """The evidence of each vector y (n, D), given its component `weights` (n, K)."""
         gains = self.loadings / self.residuals
         linear = y * (weights @ gains) - weights @ (gains * self.means)
         return Evidence(weights @ (gains * self.loadings), linear)

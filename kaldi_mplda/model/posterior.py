@@ -14,9 +14,12 @@ from kaldi_mplda.arrays import Floats, Ints, blocks, group_means, group_sums
 from kaldi_mplda.linalg import row_dots, spectrum
 from kaldi_mplda.parallel import parallel_imap
 
-_EXACT_WORK = 5e8  # S M³ up to which every speaker gets an inverse of its own
-_GROUPS = 32
-_GROUP_WORK = 1e9  # and past this much of G M³, there are fewer groups, but at least four
+# With S speakers and M factors, every L_i is inverted as long as S M³ is at most this.
+_EXACT_WORK = 5e8
+# Beyond that, speakers with similar counts share an inverse. There are G groups of them, within
+# these bounds, and as many as keep G M³ below `_GROUP_WORK`.
+_FEWEST_GROUPS, _MOST_GROUPS = 4, 32
+_GROUP_WORK = 1e9
 
 
 def precisions(counts: Floats, gains: Floats) -> Floats:
@@ -25,8 +28,11 @@ def precisions(counts: Floats, gains: Floats) -> Floats:
 
 
 class FactorPosterior:
-    """Works in the eigenbasis `basis` of the mean precision, where every L_i is nearly diagonal,
-    and exactly so if K = 1. `gains` is B (K, M, M); `counts` (S, K) only chooses that basis."""
+    """Solves for the speakers' factors in `basis`, the eigenvectors of the mean precision.
+
+    There every L_i is nearly diagonal, and exactly so if K = 1. `gains` is B (K, M, M), and
+    `counts` (S, K) serves only to choose the basis.
+    """
 
     def __init__(self, gains: Floats, counts: Floats) -> None:
         self.basis = spectrum(np.tensordot(counts.mean(axis=0), gains, axes=1))[1]
@@ -79,7 +85,8 @@ class FactorPosterior:
         """Σ_i weights[i, c] function(L_i). In a large problem, similar speakers share an L."""
         size = len(self.basis)
         if not is_small(len(counts), size):
-            labels = _similar_counts(counts, int(np.clip(_GROUP_WORK / size**3, 4, _GROUPS)))
+            n_groups = int(np.clip(_GROUP_WORK / size**3, _FEWEST_GROUPS, _MOST_GROUPS))
+            labels = _similar_counts(counts, n_groups)
             counts, weights = group_means(counts, labels), group_sums(weights, labels)
 
         def part(rows: slice) -> Floats:
@@ -90,11 +97,11 @@ class FactorPosterior:
 
 def is_small(n_speakers: int, n_factors: int) -> bool:
     """Whether exact arithmetic for every speaker costs next to nothing."""
-    return n_speakers <= 4 or n_speakers * max(n_factors, 16) ** 3 <= _EXACT_WORK
+    return n_speakers <= _FEWEST_GROUPS or n_speakers * max(n_factors, 16) ** 3 <= _EXACT_WORK
 
 
 def _similar_counts(counts: Floats, n_groups: int) -> Ints:
-    """Label speakers by splitting, again and again, the group whose counts differ most."""
+    """Group the speakers, by repeatedly splitting the group whose log counts vary most."""
     points = np.log(counts + 0.5 * counts.mean(axis=1, keepdims=True))
     labels = np.zeros(len(points), np.intp)
     spreads = {0: points.var(axis=0) * len(points)}

@@ -69,9 +69,9 @@ class Preprocessing:
 
     @cached_property
     def quick(self) -> "Preprocessing":
-        """These steps in single precision, if that loses next to nothing; or else themselves.
+        """These steps in single precision, or unchanged if that would lose accuracy.
 
-        Double-precision vectors stay so either way.
+        Vectors that come in double precision keep it in both cases.
         """
         if not all(step.well_conditioned for step in self if isinstance(step, LinearStep)):
             return self

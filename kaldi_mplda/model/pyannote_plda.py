@@ -15,7 +15,7 @@ from kaldi_mplda.model.steps import Centring, Lda, LengthNormalisation
 from kaldi_mplda.settings import TrainingSettings
 
 _STEPS = Centring, LengthNormalisation, Lda, Centring, LengthNormalisation
-_LEAST_PSI = 1e-8  # Their loader divides by psi. So small a variance changes no score.
+_LEAST_PSI = 1e-8  # pyannote divides by psi, and so small a variance changes no score.
 _ANY_LENGTH = 0, 1e30  # The files do not say how long the training vectors were.
 
 
@@ -30,7 +30,7 @@ class PyannotePlda:
 
     @classmethod
     def of(cls, backend: MixtureBackend) -> "PyannotePlda":
-        """The same model in their form, where it gives its raw scores."""
+        """Convert a model to pyannote's form, which reproduces its raw scores."""
         steps = backend.preprocessing.steps
         if tuple(map(type, steps)) == _STEPS and backend.n_components == 1:
             first, _, lda, second, _ = (step.arrays() for step in steps)
@@ -41,7 +41,8 @@ class PyannotePlda:
                 "a Kaldi <Plda> lacks the mean and the transform that come before it; "
                 "train a model on the raw vectors, with --num-components=1"
             )
-        # With no second mean, their first length normalisation has no effect on the second.
+        # If `mean2` is zero, pyannote's second length normalisation cancels its first, so our chain
+        # with a single one is equivalent.
         parts = export(backend, "pyannote")
         plda = _invertible(parts.plda, parts.second_transform)
         return cls(parts.mean, parts.transform.T, np.zeros(len(parts.transform)), plda)

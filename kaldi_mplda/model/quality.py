@@ -11,23 +11,24 @@ from kaldi_mplda.utterances import Utterances, noise_share
 
 MEASURES = ("noise", "duration", "distinctness", "reliability")
 N_FEATURES = len(MEASURES) + 2
+# A stored calibration records the mean of the highest impostor scores, at each of these shares.
 TOP_SHARES = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1])
 
 
 @dataclass(frozen=True, eq=False)
 class QualityModel:
-    """Four measures of an utterance, each with mean 0 and spread 1 in training.
+    """Four quality measures of an utterance, each with mean 0 and variance 1 in training.
 
-    The first two are the noise's share of the amplitude and the log duration. Distinctness is how
-    near its speaker's other recordings a vector like this lies. Reliability is the part of that
-    which differs among one speaker's utterances.
+    The first two are the noise's share of the amplitude and the log duration. Distinctness is the
+    predicted cosine between the vector and its speaker's other recordings. Reliability is the part
+    of that cosine which varies among one speaker's utterances.
 
     Attributes:
-        weights: (4, D + 1) each measure's regression on a vector's direction, and 1. For the
-            first two, this stands in where a table has no value.
-        tables: (2, 2) the mean of each of those two, and the factor that standardises it. A factor
-            of 0 says that training had no such table.
-        slopes: (2,) what they add to the reliability where they differ from their stand-ins.
+        weights: (4, D + 1) each measure's regression on a vector's direction, with the intercept
+            last. For the first two, the prediction is used where a table has no value.
+        tables: (2, 2) the means of the first two measures, and the factors that standardise them.
+            A factor of 0 says that training had no such table.
+        slopes: (2,) how the reliability changes as each of those two departs from its prediction.
         limits: (2, 4) the low and high end of each measure in training.
         decibels: (2,) the offset and factor that put reliability on the scale of the training SNRs.
     """
@@ -47,11 +48,11 @@ class QualityModel:
 
     @property
     def durations(self) -> Floats:
-        """The shortest and the longest in training, in seconds, if it had any."""
+        """The range of the training durations in seconds, if training had any."""
         return np.exp(self.tables[0, 1] + self.limits[:, 1] / self.tables[1, 1])
 
     def measure(self, utterances: Utterances, centre: Floats) -> Floats:
-        """(n, 4). `centre` is the mean of the raw vectors."""
+        """The (n, 4) measures of the utterances. `centre` is the mean of the raw vectors."""
 
         def regress(vectors: Floats) -> Floats:
             unit = directions(vectors, centre)
@@ -72,8 +73,8 @@ class QualityModel:
 def directions(vectors: Floats, centre: Floats) -> Floats:
     """Unit vectors about the centre.
 
-    Their length is left out on purpose: an extractor gives the speech that it was trained on,
-    which the back end is usually trained on too, other lengths than it gives new speech.
+    The length is left out on purpose. An extractor's vectors have other lengths for its own
+    training speech than for new speech, and the back end is usually trained on the former.
     """
     unit = scaled_to_length(vectors - centre.astype(vectors.dtype))
     return np.multiply(unit, unit.shape[1] ** -0.5, out=unit)
@@ -87,7 +88,7 @@ def table_measures(utterances: Utterances) -> Floats:
 
 
 def features(measures: Floats) -> Floats:
-    """(n, 6) what a calibration may see of each side: 1, the measures, and reliability²."""
+    """The (n, 6) features that a calibration uses: 1, the measures, and (reliability² - 1) / 2."""
     return np.column_stack([np.ones(len(measures)), measures, (measures[:, 3] ** 2 - 1) / 2])
 
 
@@ -102,8 +103,9 @@ class StoredCalibration:
     Attributes:
         pivot, floor: (1,) each.
         log_slope, offset: (F, F) A and B, which are symmetric.
-        several: (2, 6) for pooled speakers and for means, a and then b. An enrolment of r
-            recordings in n utterances has x exp(a · c) + b · c, where c = (1, 1 / r, 1 / n).
+        several: (2, 6) the correction for an enrolment of several utterances. Row 0 is for pooled
+            speakers and row 1 for means, and each holds a and then b. With r recordings in n
+            utterances, x becomes x exp(a · c) + b · c, where c = (1, 1 / r, 1 / n).
         impostors: (2, 7) the mean of the highest `TOP_SHARES` of an utterance's x against other
             speakers' utterances, and against their means: what a cohort is expected to show.
     """

@@ -23,7 +23,8 @@ from kaldi_mplda.linalg import (
 )
 from kaldi_mplda.parallel import cached_property
 
-SINGLE_PRECISION_GAIN = 30.0  # A step may magnify rounding errors by this much.
+# A step runs in single precision only if it magnifies rounding errors by at most this factor.
+SINGLE_PRECISION_GAIN = 30.0
 
 
 def stored(token: str, shape: str) -> Any:
@@ -75,8 +76,8 @@ class Centring(Step):
 class Power(Step):
     """Put the `origin` back, raise each value to `power` keeping its sign, and subtract `offset`.
 
-    A root evens out embeddings that come from a rectifier. With a power of 1, the step only
-    shrinks the centre.
+    A power below 1 reduces the skew of embeddings that come from a ReLU. With a power of 1, the
+    step only replaces the centre by `offset`, which is the mean shrunk toward zero.
     """
 
     name = "power"
