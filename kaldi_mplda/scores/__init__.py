@@ -1,1 +1,1 @@
-"""What is done with scores: normalisation, calibration, metrics and plots."""
+"""What needs only scores: calibration, fusion, metrics and plots."""

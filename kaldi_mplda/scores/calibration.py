@@ -28,6 +28,11 @@ from kaldi_mplda.utterances import noise_share
 # The features are 1, the noise share, its square, a flag for an unknown SNR, and the log duration.
 N_FEATURES = 5
 TRIALS_PER_CLASS = 100_000
+# A quality measure is clipped to these quantiles of the fitted data, so that no fit extrapolates.
+RANGE_QUANTILES = 0.005, 0.995
+# The range of a measure is scaled to this width, and the flag for an unknown SNR to this height.
+# The features are then all of order one, and one ridge penalty suits them all.
+_FEATURE_WIDTH, _UNKNOWN_FLAG = 3, 2
 
 
 @dataclass(frozen=True)
@@ -163,7 +168,7 @@ def _ranges(measures: Floats) -> Floats:
     for row, column in zip(ranges, measures.T, strict=True):
         known = column[~np.isnan(column)]
         if known.size:
-            low, high = np.quantile(known, [0.005, 0.995])
+            low, high = np.quantile(known, RANGE_QUANTILES)
             if high - low > 1e-3:
                 row[:] = low, np.clip(known.mean(), low, high), high
     return ranges
@@ -185,14 +190,14 @@ def _features(measures: Floats, ranges: Floats) -> Floats:
     """(n, 5) features of order one. An unknown SNR counts as the mean and raises its own flag."""
     low, mean, high = ranges.T
     used = high > low
-    scaled = 3 * (measures.clip(low, high) - mean) / np.where(used, high - low, 1)
+    scaled = _FEATURE_WIDTH * (measures.clip(low, high) - mean) / np.where(used, high - low, 1)
     noise, duration = np.nan_to_num(scaled).T
-    unknown = np.isnan(measures[:, 0]) & used[0]
-    return np.column_stack([np.ones(len(noise)), noise, noise**2 / 2, 2 * unknown, duration])
+    unknown = _UNKNOWN_FLAG * (np.isnan(measures[:, 0]) & used[0])
+    return np.column_stack([np.ones(len(noise)), noise, noise**2 / 2, unknown, duration])
 
 
 def effective_speakers(target_pairs: Ints) -> float:
-    """Roughly how many equally busy speakers these target trials are worth.
+    """Estimate how many speakers with equal numbers of trials these target trials are worth.
 
     A test utterance's first matching enrolment stands for its speaker.
     """

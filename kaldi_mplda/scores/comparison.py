@@ -40,7 +40,7 @@ from kaldi_mplda.utterances import label_numbers, sorted_labels
 
 DEFAULT_SNR_EDGES = (10.0, 15.0, 20.0, 30.0)
 _CURVE_POINTS = 2000
-_FEW_SPEAKERS = 20
+_FEW_SPEAKERS = 20  # Resampling fewer speakers gives intervals that are too narrow, so it warns.
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ def compare_systems(
         if len(ranks):
             rates = false_alarm_rates if len(false_alarm_rates) else DEFAULT_RATES
             identification.append(evaluate_identification(values, labels, rows, ranks, rates))
-        del scores, values  # They go before the next system is read.
+        del scores, values  # This frees their memory before the next system is read.
         names.append(name)
         check_direction(overall.results[-1].metrics.eer_percent, labels, f"{name}: ")
     if not names:

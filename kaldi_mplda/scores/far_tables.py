@@ -5,7 +5,8 @@ import numpy as np
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import warn
 
-# Other recordings stay within these margins, and a count of frames or samples does not.
+# Speech from another source stays within these margins of the range that was seen. A table in other
+# units, such as frames or samples, does not.
 _FAR_DB, _FAR_DURATION_RATIO = 6.0, 4.0
 MANY = 5  # The median of fewer values varies more, so it gets twice the margin.
 

@@ -21,7 +21,10 @@ from kaldi_mplda.scores.ranges import ScoreRange, report_outliers
 from kaldi_mplda.scores.regression import regress, thin_trials
 
 _LARGEST = 1e100  # The squares of anything smaller stay finite.
-_SAMPLE = 10_000  # This many of a system's scores show what all of them look like.
+_SAMPLE = 10_000  # The checks on a system's scores use a sample of this size.
+# Two systems look swapped if most of one's scores lie outside its own range, while less than this
+# share of each lies outside the other's.
+_SWAPPED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Fusion:
         # Entry [i][j] is the share of the scores given in place i that lie outside range j.
         outside = [[usual.outside(system).mean() for usual in self.ranges] for system in systems]
         for i, j in permutations(range(len(systems)), 2):
-            if outside[i][i] > 0.5 and max(outside[i][j], outside[j][i]) < 0.1:
+            if outside[i][i] > 0.5 and max(outside[i][j], outside[j][i]) < _SWAPPED_SHARE:
                 raise InputError(
                     f"{names[i]}: most scores lie outside the {self.ranges[i]} that the fusion was "
                     f"fitted on, and would fit in place of {names[j]}. Are the two swapped?"

@@ -85,7 +85,8 @@ def resample_metrics(
         others = np.sort(scores[~classes[0]])
         needed += _just_above(others[-np.geomspace(1, len(others), _RANKS).astype(int)]).tolist()
     thresholds = np.union1d(curve.thinned(_MAX_THRESHOLDS).thresholds, needed)
-    # A last speaker, always drawn once, stands on the test side of every target trial.
+    # A target trial counts c_s times and not c_s², so its test side is given to a dummy speaker who
+    # is drawn exactly once.
     counts = np.vstack([draws, np.ones_like(draws[:1])])
 
     def sums(block: slice) -> tuple[Floats, Floats]:
@@ -161,7 +162,7 @@ def is_within_rate(
 
 
 def _just_above(scores: Floats) -> Floats:
-    """The step is that of single precision, so that it shows in the nine digits of a table."""
+    """The next larger values in single precision, a step that a score file's nine digits show."""
     return np.nextafter(np.asarray(scores, np.float32), np.float32(np.inf)).astype(float)
 
 

@@ -55,6 +55,8 @@ class Cost:
 
 DEFAULT_COST = Cost()
 _SRE12_COSTS = Cost(0.01), Cost(0.001)
+# Scores seem reversed if the EER exceeds this percentage, or exceeds 50% by three standard errors.
+_REVERSED_EER = 60
 
 
 @dataclass(frozen=True)
@@ -241,8 +243,10 @@ def measure(
     more_costs: Sequence[Cost] = (),
     false_alarm_rates: Sequence[float] = (),
 ) -> tuple[Metrics, ErrorCurve]:
-    """As `compute_metrics`, together with the curve that they were read from. The curve also has
-    the points that `more_costs` and `false_alarm_rates` need."""
+    """Return what `compute_metrics` does, and the curve that the metrics were read from.
+
+    The curve also has the points that `more_costs` and `false_alarm_rates` need.
+    """
     check_false_alarm_rates(false_alarm_rates)
     values, labels = check_trials(scores, is_target)
     classes = [
@@ -272,7 +276,7 @@ def measure(
 def check_direction(eer_percent: float, is_target: Bools, source: str = "") -> None:
     """Warn of an EER above 60%, or so far above 50% that chance does not explain it."""
     n_rarer = min(np.count_nonzero(is_target), np.count_nonzero(~is_target))
-    if eer_percent > min(60, 50 + 150 / math.sqrt(n_rarer)):
+    if eer_percent > min(_REVERSED_EER, 50 + 150 / math.sqrt(n_rarer)):
         warn(
             f"{source}the EER is {eer_percent:.0f}%, so the scores run the wrong way, as distances "
             "do, or the labels are swapped. Targets must score higher: negated, these scores "

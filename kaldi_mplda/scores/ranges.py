@@ -11,13 +11,14 @@ import numpy as np
 from kaldi_mplda.arrays import Bools, Floats
 from kaldi_mplda.errors import InputError, warn
 
-# The next four values are in widths of the range. A width is seven standard deviations or so.
+# The next four values are multiples of the range's width, which is about seven standard deviations.
 _OUTLYING = 2.0  # No true score lies this far outside, not even that of a recording against itself.
 _SHIFTED = 0.5  # Another domain does not move most of the scores this far outside.
 _GAP = 0.2  # True scores do not leave a gap of this size before a value that repeats.
 _AT_AN_END = 0.1  # A floor or a ceiling may pile scores up within this distance of an end.
 _NARROWER = 5  # Another domain does not shrink the spread of a class by this factor.
-_FEWEST_FOR_PLACE, _FEWEST_FOR_SPREAD = 5, 30  # Fewer distinct scores say too little of either.
+# It takes this many distinct scores to judge their location, and this many to judge their spread.
+_FEWEST_FOR_LOCATION, _FEWEST_FOR_SPREAD = 5, 30
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class ScoreRange:
     def differs_plainly(self, scores: Floats) -> bool:
         """Whether these cannot be the same system's scores, whatever their share of targets."""
         width, distinct = self.highest - self.lowest, len(np.unique(scores))
-        if not width or distinct < _FEWEST_FOR_PLACE:
+        if not width or distinct < _FEWEST_FOR_LOCATION:
             return False
         if self.outside(scores, _SHIFTED).mean() > 0.5:
             return True

@@ -21,10 +21,15 @@ from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.scores.metrics import Cost, check_pairs, log_loss_bits, per_trial
 
 _BLOCK = 1 << 15
-_FIRST_FLOOR = -4.0
-# The penalty on all terms but the first fades with more speakers, not with more of their trials.
-_RIDGE_ONE_SPEAKER = 3.0
-# The fit imagines this much of one more speaker, whose target trials all fail.
+_INITIAL_FLOOR = -4.0  # The optimiser starts from this floor.
+# The ridge penalty on all terms but the constant ones is `_LEAST_RIDGE` + `_RIDGE_ONE_SPEAKER` / S²
+# with S speakers. It fades with speakers and not with trials, since one speaker's are correlated.
+_LEAST_RIDGE, _RIDGE_ONE_SPEAKER = 1e-3, 3.0
+# Every term is also penalised by this over the number of trials in the smaller class, which keeps
+# the slope finite when the classes do not overlap.
+_RIDGE_ONE_TRIAL = 0.1
+# The floor has a prior, so that it stays finite when no target in the data fails. The prior is
+# this fraction of one more speaker whose target trials all fail, among at least this many speakers.
 _UNSEEN_FAILURE, _FEWEST_SPEAKERS = 0.1, 20
 
 
@@ -43,7 +48,7 @@ def floored(llrs: Floats, floor: float) -> Floats:
 
 @dataclass(frozen=True)
 class Fit:
-    """a, b, the pivot and the floor."""
+    """The fitted parameters. `log_slope` is a, and `offset` is b."""
 
     log_slope: Floats
     offset: Floats
@@ -58,7 +63,6 @@ def regress(
     terms: tuple[Floats, Floats],
     n_speakers: float,
     p_target: float = 0.5,
-    least_ridge: float = 1e-3,
 ) -> Fit:
     """Fit on (n,) trials whose `weights` sum to 1 in each class.
 
@@ -75,14 +79,14 @@ def regress(
     entropy = -p_target * np.log2(p_target) - (1 - p_target) * np.log2(1 - p_target)
     weights = weights * np.where(is_target, p_target, 1 - p_target) / entropy
     failure = np.array([p_target / entropy * _UNSEEN_FAILURE / max(n_speakers, _FEWEST_SPEAKERS)])
-    ridge = np.full(size + terms[1].shape[1], least_ridge + _RIDGE_ONE_SPEAKER / n_speakers**2)
+    ridge = np.full(size + terms[1].shape[1], _LEAST_RIDGE + _RIDGE_ONE_SPEAKER / n_speakers**2)
     ridge[[0, size]] = 0
-    ridge = np.append(ridge + 0.1 / min(is_target.sum(), (~is_target).sum()), 1e-12)
+    ridge = np.append(ridge + _RIDGE_ONE_TRIAL / min(is_target.sum(), (~is_target).sum()), 1e-12)
 
     def sums(llrs: Floats, signs: Floats, weights: Floats, jacobian: Floats) -> list[Floats]:
         """The loss, its gradient, and the Gauss-Newton approximation of its Hessian."""
         margins = signs * (llrs + prior_log_odds)
-        wrong = (1 - np.tanh(margins / 2)) / 2  # the posterior of the wrong label
+        wrong = (1 - np.tanh(margins / 2)) / 2  # This is the posterior of the wrong label.
         gradient = -weights * signs * wrong @ jacobian
         jacobian *= np.sqrt(weights * wrong * (1 - wrong))[:, None]
         return [np.log(2) * weights @ log_loss_bits(margins), gradient, jacobian.T @ jacobian]
@@ -108,8 +112,8 @@ def regress(
         return [np.sum(kind, axis=0) for kind in zip(*parts, strict=True)]
 
     loss, gradient, hessian = (lambda p, i=i: expand(p.tobytes())[i] for i in range(3))
-    start = np.append(np.zeros(len(ridge) - 1), _FIRST_FLOOR)
-    limits = {"gtol": 1e-5, "max_trust_radius": 3, "maxiter": 100}  # exp() stays finite
+    start = np.append(np.zeros(len(ridge) - 1), _INITIAL_FLOOR)
+    limits = {"gtol": 1e-5, "max_trust_radius": 3, "maxiter": 100}  # Short steps keep exp() finite.
     best = minimize(loss, start, (), "trust-exact", gradient, hessian, options=limits).x
     best[0] -= np.log(spread)
     return Fit(best[:size], best[size:-1], pivot, float(best[-1]))
@@ -140,7 +144,7 @@ def _median(values: Floats, weights: Floats) -> float:
 
 @dataclass(frozen=True)
 class PreparedCalibration:
-    """A calibration whose terms are products of features e and t, with its work on each side done.
+    """A calibration whose products e'A and e'B have been computed once for each enrolment.
 
     A side with one row stands for all of its utterances. With no `floor`, the result is x.
     """

@@ -41,7 +41,10 @@ class BoundCalibration:
                 )
 
     def check_enrolment(self, speakers: Speakers) -> None:
-        """Speakers who are enrolled in the same way pass, even if some have one utterance."""
+        """Refuse speakers who are enrolled in another way than those that it was fitted on.
+
+        Speakers who are enrolled in the same way pass, even if some have only one utterance.
+        """
         found = enrolment_of(speakers)
         if self.is_version_1:
             if len(speakers) > 1 and (self.enrolment == "one") != (found == "single"):
@@ -49,24 +52,24 @@ class BoundCalibration:
                     f"the calibration was fitted on enrolments of {self.enrolment} utterance(s), "
                     f"but these are {ENROLMENTS[found]}: calibrate again"
                 )
-        elif self.enrolment not in (found, _way_of(speakers)):
+        elif self.enrolment not in (found, _enrolment_as_given(speakers)):
             raise InputError(
                 f"the calibration was fitted on enrolments that are {ENROLMENTS[self.enrolment]}, "
-                f"but these are {ENROLMENTS[_way_of(speakers)]}. "
+                f"but these are {ENROLMENTS[_enrolment_as_given(speakers)]}. "
                 "Enrol as it was fitted, or calibrate again"
             )
 
 
 def enrolment_of(speakers: Speakers) -> str:
-    """The simplest way to enrol that gives these speakers their scores."""
+    """The simplest key of `ENROLMENTS` that would give these speakers the same scores."""
     counts = speakers.utterances.counts
     if speakers.one_each:
         return "single" if counts is None or (counts == 1).all() else "means"
     return "pooled" if (speakers.copy_weights() == 1).all() else "pooled-copies"
 
 
-def _way_of(speakers: Speakers) -> str:
-    """The way in which the user enrolled them."""
+def _enrolment_as_given(speakers: Speakers) -> str:
+    """The key of `ENROLMENTS` for the tables that the user gave, whatever they hold."""
     if speakers.utterances.counts is not None:
         return "means"
     if not speakers.labelled:

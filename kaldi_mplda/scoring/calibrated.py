@@ -18,8 +18,8 @@ class CalibratedScorer:
         self._pivot, self._by_quality = float(calibration.pivot[0]), len(calibration.offset) > 1
         self._own = self._features(raw.speakers)
         # These are e'A and e'B, with the correction for several utterances folded in.
-        ways, counts = enrolment_sizes(raw.speakers)
-        corrections = np.vstack([calibration.several, np.zeros(6)])[ways].reshape(-1, 2, 3)
+        kinds, counts = enrolment_sizes(raw.speakers)
+        corrections = np.vstack([calibration.several, np.zeros(6)])[kinds].reshape(-1, 2, 3)
         log_factors, shifts = np.einsum("ijk,ik->ji", corrections, counts)
         first = np.eye(len(calibration.offset))[0]
         self._log_slope = self._own @ calibration.log_slope + np.outer(log_factors, first)
@@ -38,7 +38,10 @@ class CalibratedScorer:
         return PreparedCalibration(self._pivot, None, self._log_slope, self._offset, tested)
 
     def _features(self, speakers: Speakers) -> Floats:
-        """Those of each speaker's mean measures. A single row stands for every speaker."""
+        """The calibration's features of each speaker's mean quality measures.
+
+        A calibration that uses no quality gets a single row, which stands for every speaker.
+        """
         if not self._by_quality:
             return np.ones((1, 1))
         weights = speakers.copy_weights()[:, None]
@@ -47,12 +50,12 @@ class CalibratedScorer:
 
 
 def enrolment_sizes(speakers: Speakers) -> tuple[Ints, Floats]:
-    """How each speaker was enrolled, and its c of `StoredCalibration`."""
+    """Each speaker's kind of enrolment, and its vector c as `StoredCalibration` defines it."""
     if (counts := speakers.utterances.counts) is not None:
-        ways, sizes = np.where(counts != 1, MEANS, SINGLE), [np.maximum(counts, 1)] * 2
+        kinds, sizes = np.where(counts != 1, MEANS, SINGLE), [np.maximum(counts, 1)] * 2
     elif speakers.one_each:
         return np.array([SINGLE]), np.ones((1, 3))
     else:
-        ways = np.where(speakers.sizes > 1, POOLED, SINGLE)
+        kinds = np.where(speakers.sizes > 1, POOLED, SINGLE)
         sizes = [speakers.sum(speakers.copy_weights()), speakers.sizes]
-    return ways, 1 / np.column_stack([np.ones(len(ways)), *sizes])
+    return kinds, 1 / np.column_stack([np.ones(len(kinds)), *sizes])

@@ -28,28 +28,44 @@ from kaldi_mplda.utterances import Speakers, Utterances, label_numbers
 
 log = logging.getLogger(__name__)
 
-_SIZE, _COSINE_SIZE = 5000, 50_000  # The cosine is cheap, and its users expect every speaker.
-_TOP, _TOP_SHARE_OF_SPEAKERS = 100, 0.04
-_PARTIAL_WEIGHT = 0.5  # A calibration or crowding does part of the work, and all of it overshoots.
-_OWN_DEVIATIONS = 3.5  # A score this far above a side's usual one is taken for its own speaker's.
-# The cohort holds a table's people if a fifth of its sides have a best match this many standard
-# deviations beyond chance, and by the second number over √sides more.
+# A larger cohort is sampled. The cosine is cheap, and its users expect every speaker to be kept.
+_SIZE, _COSINE_SIZE = 5000, 50_000
+_TOP = 100  # This many of the highest scores give a steady mean and standard deviation.
+# A cohort of speakers has fewer scores, each already a mean, so a share of them is used.
+_TOP_SHARE_OF_SPEAKERS, _FEWEST_TOP_SPEAKERS = 0.04, 5
+# A stored calibration or crowding already does part of the cohort's work, so normalising in full
+# on top of either would overcorrect.
+_PARTIAL_WEIGHT = 0.5
+# A score this many standard deviations above a side's median is taken to be its own speaker's.
+_OWN_DEVIATIONS = 3.5
+# The cohort holds a table's people if the sides' best matches stand out. The test is made at this
+# quantile of the sides, so that a few hard strangers cannot pass it.
+_SIDES_QUANTILE = 0.8
+# With n sides, that best match must exceed what chance gives by this many standard deviations:
+# `_BEYOND_CHANCE` + `_FEW_SIDES_MARGIN` / √n. The second term allows for sampling error.
 _BEYOND_CHANCE, _FEW_SIDES_MARGIN = 1.5, 4.0
-_PROBES = 256
+_PROBES = 256  # The test uses a sample of this many sides.
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Impostors, and the moments (2, n) of others' highest scores against them: mean and spread.
+    """The impostors that normalise scores.
+
+    It gives each side of a trial its moments, which are the mean and the standard deviation of that
+    side's highest scores against the impostors. The moments of n sides have shape (2, n).
 
     Attributes:
-        impostors: one with several utterances gets the mean of their scores.
-        weight: how far to go. It multiplies the mean, and is the power of the spread.
-        expected: for calibrated scores, which keep their scale, the mean that moves nothing.
+        impostors: the cohort's speakers. One with several utterances gets their mean score.
+        top: how many of the highest scores are used.
+        weight: the strength of the normalisation, from 0 to 1. It multiplies the mean, and the
+            standard deviation is raised to its power.
+        expected: for calibrated scores, the mean that training saw. Such scores keep their scale,
+            and are shifted only by how far a side's mean differs from this.
         enrol: makes the scorer of some speakers.
-        fingerprints: a number for each vector that was given, to know it again among the sides.
+        fingerprints: a number for each vector that was given, to recognise it among the sides.
         trimmed: whether a side's own speaker is left out.
-        as_released: whether an earlier release's calibration holds the cohort to its own rules.
+        as_released: whether to follow an earlier release's rules, because the user's calibration
+            was fitted under them.
     """
 
     impostors: Speakers
@@ -74,10 +90,10 @@ class Cohort:
         impostors = _impostors(whole, backend, options, as_released)
         if len(impostors) < 2:
             raise InputError("it needs at least 2 vectors, or 2 speakers")
-        usual = (
-            max(5, round(_TOP_SHARE_OF_SPEAKERS * len(impostors))) if impostors.labelled else _TOP
-        )
-        top = min(options.cohort_top or usual, len(impostors))
+        default_top = _TOP
+        if impostors.labelled:
+            default_top = max(_FEWEST_TOP_SPEAKERS, round(_TOP_SHARE_OF_SPEAKERS * len(impostors)))
+        top = min(options.cohort_top or default_top, len(impostors))
         weight, expected = _PARTIAL_WEIGHT if backend.preprocessing.find(Crowding) else 1.0, None
         if backend.calibration and not options.raw_scores:
             tops = backend.calibration.impostors[int(impostors.labelled)]
@@ -93,7 +109,7 @@ class Cohort:
         return Cohort, tuple(getattr(self, field.name) for field in fields(self))
 
     def describe(self, uses_snr: bool) -> str:
-        """All that shapes its normalisation, for a calibration to be bound to."""
+        """A text that changes whenever the normalisation does, which a calibration records."""
         own = self.impostors.utterances
         used = own.vectors, own.snr if uses_snr else None
         sample = digest([None if part is None else part.astype(np.float32) for part in used])
@@ -105,7 +121,7 @@ class Cohort:
 
     def beside(self, *tables: Utterances) -> "Cohort":
         """This cohort, trimmed if it holds the people of any of these tables."""
-        if self.trimmed or self.as_released or not any(map(self._holds, tables)):
+        if self.trimmed or self.as_released or not any(map(self._shares_speakers_with, tables)):
             return self
         log.info("The cohort holds people who are scored, so each side's own speaker is left out.")
         return replace(self, trimmed=True)
@@ -126,7 +142,7 @@ class Cohort:
         return self.enrol(Speakers.of(self.impostors.utterances))
 
     def _scores(self, test: Utterances) -> Floats:
-        """(tests, utterances of the cohort)."""
+        """The scores of the tests (rows) against the cohort's utterances (columns)."""
         height = len(self.impostors.utterances)
         return by_columns(self._enrolled.matrix, replace(test, counts=None), height).T
 
@@ -135,24 +151,23 @@ class Cohort:
             return np.array(scores, order="C")
         return np.ascontiguousarray(self.impostors.sum(scores.T).T / self.impostors.sizes)
 
-    def _holds(self, table: Utterances) -> bool:
+    def _shares_speakers_with(self, table: Utterances) -> bool:
+        """Whether the table has vectors of the cohort, or best matches far beyond chance."""
         probes = table.take(sample_rows(len(table), _PROBES))
         scores = self._by_impostor(self._scores(probes))
-        usual, deviation = _bulk(scores)
+        usual, deviation = _robust_moments(scores)
         # The largest of n strangers' scores lies about √(2 log n) standard deviations up.
-        excess = (scores.max(axis=1, keepdims=True) - usual) / deviation - np.sqrt(
-            2 * np.log(len(self.impostors))
-        )
-        stand_out = np.quantile(excess, 0.8) > _BEYOND_CHANCE + _FEW_SIDES_MARGIN / np.sqrt(
-            len(probes)
-        )
+        by_chance = np.sqrt(2 * np.log(len(self.impostors)))
+        excess = (scores.max(axis=1, keepdims=True) - usual) / deviation - by_chance
+        margin = _BEYOND_CHANCE + _FEW_SIDES_MARGIN / np.sqrt(len(probes))
+        stand_out = np.quantile(excess, _SIDES_QUANTILE) > margin
         return bool(stand_out or np.isin(_fingerprints(probes.vectors), self.fingerprints).any())
 
     def _moments(self, matrices: Iterable[Floats]) -> Floats:
         def moments(rows: Floats) -> Floats:
             scores = self._by_impostor(rows)
             if self.trimmed:
-                usual, deviation = _bulk(scores)
+                usual, deviation = _robust_moments(scores)
                 scores[scores > usual + _OWN_DEVIATIONS * deviation] = -np.inf
             scores.partition(-self.top, axis=1)
             best = scores[:, -self.top :].astype(float)
@@ -208,7 +223,7 @@ def _recorded_weight(description: str) -> float:
         raise InputError("the calibration does not say what weight it gave the cohort") from None
 
 
-def _bulk(scores: Floats) -> tuple[Floats, Floats]:
+def _robust_moments(scores: Floats) -> tuple[Floats, Floats]:
     """Each row's median, and the standard deviation of a Gaussian with the same 80th percentile."""
     some = np.sort(scores[:, :: 1 + scores.shape[1] // 1024])
     usual, high = (some[:, [int(share * (some.shape[1] - 1) + 0.5)]] for share in (0.5, 0.8))

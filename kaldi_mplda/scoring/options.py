@@ -11,7 +11,7 @@ from kaldi_mplda.utterances import Utterances
 
 @dataclass(eq=False)
 class ScoringOptions(ScoringSettings):
-    """The settings, and what the commands read from files."""
+    """The scoring settings, together with the arrays and objects that commands read from files."""
 
     mean: ArrayLike | None = None
     cohort: Utterances | ArrayLike | None = None

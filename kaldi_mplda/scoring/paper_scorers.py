@@ -1,4 +1,4 @@
-"""The papers' two other ways to score, both built on the mixture's own."""
+"""The papers' other two ways to score: averaging a speaker's scores, and the hard decision."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -55,13 +55,13 @@ class HardDecisionScorer:
         backend = kernel.backend
         assert isinstance(backend, HardDecision)
         self._kernel, self._thresholds = kernel, backend.thresholds
-        made_at = self._fill_unknown(
+        enrolled_levels = self._fill_unknown(
             backend.log_gate(speakers.utterances).argmax(axis=1), speakers.utterances
         )
         self._levels: list[tuple[RawScorer, Floats, Floats]] = []
         for k, (plda, cohort) in enumerate(zip(backend.levels, backend.level_cohorts, strict=True)):
             # A speaker with nothing at this level uses the nearest level that it has.
-            distances = np.abs(backend.gate.means[made_at] - backend.gate.means[k])
+            distances = np.abs(backend.gate.means[enrolled_levels] - backend.gate.means[k])
             chosen = distances == np.minimum.reduceat(distances, speakers.starts)[speakers.owners]
             subset = Speakers(
                 speakers.utterances.take(np.flatnonzero(chosen)),

@@ -15,6 +15,7 @@ from kaldi_mplda.scoring.scorer import PreparedSpeakers, Scorer
 from kaldi_mplda.utterances import Speakers, Utterances
 
 _BLOCK_SCORES = 1 << 23
+_KALDI_TARGET_ENERGY = 0.5  # This is the default of `ivector-plda-scoring-dense`.
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,13 @@ class RecordingScorer:
 
     @classmethod
     def of(cls, scorer: Scorer, target_energy: float | None) -> "RecordingScorer":
-        """With a PCA all scores are raw, even those of a recording that is too short for one."""
+        """A PCA invalidates the stored calibration, so asking for one makes all scores raw.
+
+        That holds even for a recording that is too short for a PCA, so that all share one scale.
+        """
         if target_energy is None:
-            target_energy = 1 if scorer.stored or isinstance(scorer.backend, Cosine) else 0.5
+            needs_no_pca = scorer.stored or isinstance(scorer.backend, Cosine)
+            target_energy = 1 if needs_no_pca else _KALDI_TARGET_ENERGY
         if not 0 <= target_energy <= 1:
             raise InputError(f"the target energy must be from 0 to 1, not {target_energy}")
         if target_energy > 0.999:
@@ -71,7 +76,8 @@ def _reduced(backend: MixtureBackend, vectors: Floats, target_energy: float) -> 
     x -= x.mean(axis=0)
     energies, directions = spectrum(x.T @ x)
     kept = np.searchsorted(np.cumsum(energies), target_energy * energies.sum(), side="right") + 2
-    # A few segments span fewer directions than that. Kaldi then takes one by rounding error.
+    # A short recording may span fewer directions than are to be kept. Kaldi then picks one by
+    # rounding error, whereas we skip the PCA.
     if min(kept, len(energies)) > np.count_nonzero(energies > 1e-9 * energies[0] + 1e-20):
         return backend
     matrix = directions[:, :kept].T

@@ -24,7 +24,8 @@ def by_columns(score: Callable[[Utterances], Floats], test: Utterances, height: 
     def fill(columns: slice) -> None:
         scores[:, columns] = score(test.take(columns))
 
-    score(test.take(slice(1)))  # What is derived at first use is then not derived by every thread.
+    # One test is scored first, so that the threads do not all compute the same cached values.
+    score(test.take(slice(1)))
     # With few speakers a block is little work, and larger ones have less overhead.
     parallel_map(fill, blocks(len(test), _TEST_COLUMNS * (8 if height < 64 else 1)))
     return scores
@@ -60,7 +61,7 @@ def pick_pairs(
 
 
 def compact(size: int, *lists: Ints, exact: bool) -> tuple[Ints, list[Ints]]:
-    """The rows that these lists use, and the lists again as places among those rows.
+    """Return the rows that these lists use, and the lists renumbered to index those rows.
 
     Unless `exact`, a few unused rows are kept, since dropping them would mean copying all the rest.
     """
@@ -69,8 +70,8 @@ def compact(size: int, *lists: Ints, exact: bool) -> tuple[Ints, list[Ints]]:
         used[rows] = True
     if used.mean() >= (1 if exact else 0.95):
         return np.arange(size), list(lists)
-    places = np.cumsum(used, dtype=np.int32) - 1
-    return np.flatnonzero(used), [places[rows] for rows in lists]
+    positions = np.cumsum(used, dtype=np.int32) - 1
+    return np.flatnonzero(used), [positions[rows] for rows in lists]
 
 
 def _pick(matrix: Floats, rows: Ints, columns: Ints) -> Floats:

@@ -32,7 +32,7 @@ from kaldi_mplda.scoring.routing import by_columns, compact, is_dense, pick_pair
 from kaldi_mplda.scoring.shared import SharedKernel
 from kaldi_mplda.utterances import Speakers, Utterances, as_utterances, as_vectors
 
-_LARGEST = 1e30  # scores are written, and added up, in single precision
+_LARGEST = 1e30  # Scores are written and summed in single precision, so they must fit in it.
 _NO_ARRAYS: dict[str, Any] = dict.fromkeys(
     ["mean", "snr_thresholds", "cohort", "cohort_snr", "cohort_speakers"]
 )
@@ -60,8 +60,8 @@ def raw_scorer(kernel: Kernel, speakers: Speakers) -> RawScorer:
 class Scorer:
     """A model with its scoring settings. It checks the utterances that it is given.
 
-    The mean and the thresholds go into `backend`, and the cohort into `cohort`. `settings` keeps
-    the rest, and so none of the caller's arrays.
+    The mean and the thresholds are copied into `backend`, and the cohort into `cohort`. `settings`
+    keeps the other options, so the scorer holds no reference to the caller's arrays.
     """
 
     def __init__(self, backend: Backend, settings: ScoringOptions, with_floor: bool = True) -> None:
@@ -109,7 +109,7 @@ class Scorer:
         return speakers
 
     def check_enrolment(self, speakers: Speakers) -> None:
-        """Check the way in which they are enrolled, and that the calibration can take them."""
+        """Check that the speakers' kind of enrolment is valid, and suits the user's calibration."""
         if speakers.utterances.counts is not None and not speakers.one_each:
             raise InputError(
                 "enrolment: give either means with their counts, or several utterances"
@@ -120,11 +120,11 @@ class Scorer:
             bound.calibration.require("enroll", Quality(own.snr, own.durations))
 
     def meet(self, *tables: Utterances) -> None:
-        """Show the cohort the people who will be scored, before any of them is prepared."""
+        """Before scoring, let the cohort check whether it holds speakers of these tables."""
         self.cohort = self.cohort.beside(*tables) if self.cohort else None
 
     def enrol(self, speakers: Speakers) -> RawScorer:
-        """Their scorer, before the cohort, the floor and the user's own calibration."""
+        """The speakers' scorer, without the cohort, the floor or the user's own calibration."""
         if not self._kernel:
             return CosineScorer(self.backend.preprocessing, speakers)
         raw = raw_scorer(self._kernel, speakers)
@@ -133,7 +133,7 @@ class Scorer:
     def evidence(self, utterances: Utterances) -> Evidence:
         """What each checked utterance says about its speaker, on the scale of the raw scores.
 
-        A mixture with full covariances gives that of its diagonals in one basis.
+        A mixture with full covariances is approximated by its diagonals in one basis.
         """
         kernel = SharedKernel(self.backend.trained("to weigh"), self._top_n, self._kaldi_norm)
         parts = parallel_map(
@@ -154,7 +154,9 @@ class Scorer:
             side.snr is not None and np.isnan(side.snr).any()
             for side in (speakers.utterances, test)
         )
-        tables = speakers.utterances, test  # The cohort meets them whole, whatever is listed.
+        # The cohort sees the whole tables, so that a score does not depend on which trials are
+        # listed.
+        tables = speakers.utterances, test
         used_rows, (own_rows,) = compact(len(speakers), rows, exact=exact)
         used_columns, (own_columns,) = compact(len(test), columns, exact=exact)
         shared = test is speakers.utterances and speakers.one_each and test.counts is None
@@ -217,7 +219,8 @@ class PreparedSpeakers:
         self.scorer, self.speakers, self._raw = scorer, speakers, scorer.enrol(speakers)
         if moments is None and scorer.cohort:
             own = speakers.utterances
-            # The cohort is prepared once as enrolments, but anew each time as tests.
+            # Scoring the speakers as tests reuses the cohort's prepared enrolments, whereas the
+            # other way round prepares the cohort again on every call.
             as_tests = self._symmetric and own.counts is None
             moments = (
                 scorer.cohort.test_moments(own)
@@ -228,7 +231,7 @@ class PreparedSpeakers:
 
     def warm_up(self) -> None:
         """Prepare now whatever is prepared at first use, before any thread waits for it."""
-        self._raw.matrix(_single(self.speakers.utterances.take(slice(1))))
+        self._raw.matrix(_without_counts(self.speakers.utterances.take(slice(1))))
         if self.scorer.cohort:
             self.scorer.cohort.warm_up()
 
@@ -237,7 +240,7 @@ class PreparedSpeakers:
 
         `test_moments` are the tests' cohort moments, if those are known already.
         """
-        test = _single(test)
+        test = _without_counts(test)
         if not self.scorer.cohort:
             return by_columns(self._block, test, len(self.speakers))
         if test_moments is None:
@@ -249,7 +252,7 @@ class PreparedSpeakers:
 
     def pairs(self, test: Utterances | None, rows: Ints, columns: Ints) -> Floats:
         """Listed final scores. With no `test`, the speakers' own utterances are the tests."""
-        tests, cohort = _single(test or self.speakers.utterances), self.scorer.cohort
+        tests, cohort = _without_counts(test or self.speakers.utterances), self.scorer.cohort
         shape = len(self.speakers), len(tests)
         moments: Floats = np.empty((0, len(tests)))
         if cohort:
@@ -300,7 +303,7 @@ def quality_of(speakers: Speakers) -> Quality:
     return Quality(snr, None if durations is None else speakers.sum(weights * durations))
 
 
-def _single(test: Utterances) -> Utterances:
+def _without_counts(test: Utterances) -> Utterances:
     """As in Kaldi, a test vector always counts as one utterance."""
     return test if test.counts is None else replace(test, counts=None)
 

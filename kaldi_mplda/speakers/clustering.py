@@ -19,11 +19,14 @@ from kaldi_mplda.utterances import Speakers, Utterances, recordings
 MATRIX_ROWS = 6000  # Every pair of at most this many recordings is scored at once.
 _BLOCK_ROWS = 2000  # If there are more, they are taken this many at a time.
 _EXACT_ROWS = 3000  # Past this many, an utterance keeps only its likeliest component.
-_NEIGHBOURS = 15
+_NEIGHBOURS = 15  # A sample takes this many recordings around each seed, to keep speakers together.
 _MEMBERS = 3  # This many recordings stand for a cluster when clusters are compared.
-_ROUNDS = 10
-# A crowd spreads about its own mean nearly as widely as the training data do, which one speaker
-# does not. It has moved if that mean lies far off. Both are ratios of squared lengths.
+# Clustering in blocks stops after this many rounds, or once a round merges under this share of the
+# clusters, since later rounds cost as much and change little.
+_ROUNDS, _SETTLED_SHARE = 10, 0.002
+# A table is centred on its own mean if it holds many speakers of another domain. Its variance must
+# be at least `_CROWD_SPREAD` of the training data's, which a single speaker's is not, and the
+# squared shift of its mean must exceed `_FAR_SHIFT` of that variance.
 _CROWD_SPREAD, _FAR_SHIFT = 0.85, 0.4
 
 
@@ -59,7 +62,7 @@ def cluster(scorer: Scorer, utterances: Utterances, count: SpeakerCount, centred
 
 
 def _far_centre(backend: Backend, items: Utterances) -> Floats | None:
-    """The mean of the vectors, if they are a crowd that lies far from a model's training data."""
+    """The mean of the vectors, if they are of many speakers and lie far from the training data."""
     if not isinstance(backend, MixtureBackend):
         return None
     vectors = thinned(items.vectors, _BLOCK_ROWS).astype(float)
@@ -127,7 +130,7 @@ def _in_rounds(scorer: Scorer, items: Utterances, threshold: float, n_speakers: 
         best = np.argsort(-heights, kind="stable")
         tree = Tree(count, leaves[best], heights[best])
         n_merges = tree.above(threshold)
-        settled = len(split) == 1 or n_merges < 0.002 * count or turn >= _ROUNDS
+        settled = len(split) == 1 or n_merges < _SETTLED_SHARE * count or turn >= _ROUNDS
         if n_speakers:
             n_merges = count - n_speakers if settled else min(n_merges, count - n_speakers)
         labels = tree.labels(n_merges)[labels]
@@ -137,7 +140,7 @@ def _in_rounds(scorer: Scorer, items: Utterances, threshold: float, n_speakers: 
 
 
 def _similar_blocks(directions: Floats, sizes: Ints, rng: np.random.Generator) -> list[Ints]:
-    """Halve the clusters, again and again, across the main direction of a few of them."""
+    """Split the clusters into blocks, by repeated halving along a sample's principal component."""
     pending, done = list[Ints]([np.arange(len(sizes))]), list[Ints]()
     while pending:
         rows = pending.pop()

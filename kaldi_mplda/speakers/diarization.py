@@ -23,17 +23,20 @@ from kaldi_mplda.speakers.tree import Tree
 from kaldi_mplda.speakers.windows import BLOCK_WINDOWS, Windows
 
 # These three were chosen with the recordings of docs/diarization.md in view.
-# Two speakers stand apart if their gap, times the same gap in units of its spread, exceeds this.
+# Two speakers are distinct if gap² / spread exceeds this; `Gaps` defines both. The gap alone would
+# split a voice that varies, and the gap in units of its spread would split a steady one.
 SEPARATION = 0.38
-# What a change of speaker, or one more speaker, must gain, as a similarity times a weight.
-COST = 0.05
+# A change of speaker, or one more speaker, must gain this much weighted similarity. Otherwise each
+# odd window would start a turn.
+CHANGE_COST = 0.05
 # A speaker's level counts as at least this share of the recording's. Otherwise a mixture of two
 # people, whose windows are not much alike, would seem no farther from a third than from itself.
 LOWEST_LEVEL = 0.85
 
-# The usual level and spread. Each counts as one observation, and so matters only to little speech.
+# These are the priors on the similarity within a speaker and on its standard deviation. Each counts
+# as one observation, so they matter only when there is little speech.
 USUAL_LEVEL, USUAL_SPREAD = 0.5, 0.1
-_MOST_PASSES = 5
+_MOST_PASSES = 5  # This bounds the time if reassigning and merging never settle.
 
 
 def diarize(windows: Windows, count: SpeakerCount) -> Ints:
@@ -95,7 +98,9 @@ def _reassigned(windows: Windows, speakers: Ints, level: float) -> Ints:
     """
     border = level - np.sqrt(SEPARATION * USUAL_SPREAD)
     paths = [
-        best_path((totals - sizes * border) / (sizes + 1) * windows.weights[rows, None], COST)
+        best_path(
+            (totals - sizes * border) / (sizes + 1) * windows.weights[rows, None], CHANGE_COST
+        )
         for rows, totals, sizes in windows.similarities(speakers)
     ]
     return _renumbered(np.concatenate(paths))
@@ -166,7 +171,9 @@ class Gaps:
         The more someone says, the longer and the stranger the oddest stretch of it is. Each of the
         two grows about as the logarithm.
         """
-        return COST * np.maximum(np.log(np.maximum.outer(self.sizes, self.sizes)) / 2, 1) ** 2
+        return (
+            CHANGE_COST * np.maximum(np.log(np.maximum.outer(self.sizes, self.sizes)) / 2, 1) ** 2
+        )
 
 
 def _mean(totals: Floats, weights: Floats, level: float) -> Floats:

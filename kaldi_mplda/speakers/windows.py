@@ -16,9 +16,11 @@ from kaldi_mplda.utterances import Utterances
 
 BLOCK_WINDOWS = 1024
 _TOUCHING = 0.005  # Windows that share less than half a frame, in seconds, share no audio.
-# With centred vectors, neighbouring windows are seldom more alike than this.
+# With centred vectors, neighbouring windows are seldom more alike than this. Any excess is taken to
+# be an offset that all the vectors share.
 HIGHEST_LEVEL = 0.7
-_MOST_OFFSET = 0.9  # Taking away more would magnify mere rounding, in vectors that hardly differ.
+# Removing a larger offset would magnify rounding errors in vectors that hardly differ.
+_MOST_OFFSET = 0.9
 
 
 def voices(scorer: Scorer, utterances: Utterances) -> tuple[Floats, Floats]:

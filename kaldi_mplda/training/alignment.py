@@ -15,7 +15,13 @@ from kaldi_mplda.settings import TrainingSettings
 from kaldi_mplda.training.corpus import Corpus
 from kaldi_mplda.utterances import Utterances
 
-_CLEAN_DB = 20.0
+_CLEAN_DB = 20.0  # Above this SNR, noise hardly changes a vector. It only decides a warning.
+# No variance of the mixture on vectors falls below this share of their mean variance, so that no
+# component collapses onto a few of them.
+_RELATIVE_VARIANCE_FLOOR = 0.01
+# A learned gate's standard deviation is this share of the gap between its means, so that
+# neighbouring components overlap and the weights change smoothly.
+_GATE_WIDTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,20 +69,21 @@ def warn_if_clean(snr: Floats) -> None:
 def learned_alignment(
     utterances: Utterances, quality: QualityModel, centre: Floats, size: int
 ) -> Alignment:
-    """Components that have equal shares of the effective SNRs, and hand over softly."""
+    """A gate on the effective SNR, whose components take about equal shares of the data."""
     levels = quality.effective_snr(quality.measure(utterances, centre))
     means = np.quantile(levels, (np.arange(size) + 0.5) / size)
-    gate = Gate(np.ones(size) / size, means, np.full(size, max(np.diff(means).mean() / 2, 1e-3)))
+    std = max(_GATE_WIDTH * np.diff(means).mean(), 1e-3)
+    gate = Gate(np.ones(size) / size, means, np.full(size, std))
     return Alignment(gate, np.exp(gate.log_posteriors(levels)), quality)
 
 
 def vector_alignment(corpus: Corpus, steps: Preprocessing, size: int) -> Alignment:
-    """A Gaussian mixture on the vectors, which starts from slices along their main direction."""
+    """A Gaussian mixture on the vectors, started from slices of their first principal component."""
     x, vectors = corpus.preprocessed_sample(steps)[0], corpus.utterances.vectors
     main = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))[1][:, -1]
     slices = np.array_split(np.argsort(x @ main), min(size, len(x)))
     means = np.array([x[rows].mean(axis=0) for rows in slices])
-    floor = 0.01 * x.var(axis=0).mean()
+    floor = _RELATIVE_VARIANCE_FLOOR * x.var(axis=0).mean()
     variances = np.tile(np.maximum(x.var(axis=0), floor), (len(means), 1))
     start = Gaussians(np.ones(len(means)) / len(means), means, variances)
     fit = fit_gaussians(x, np.ones(len(x)) / len(x), start, floor, 1e-3)[0]

@@ -1,4 +1,4 @@
-"""Utterances with speaker labels: what each counts for, samples of them, and their statistics."""
+"""Utterances with speaker labels, and their weights, samples and statistics."""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,7 +15,9 @@ from kaldi_mplda.utterances import Utterances, copy_weights, recordings
 
 # A sample of this size is large enough to choose settings on, and to fit the smaller parts.
 _SAMPLE_SPEAKERS, _SAMPLE_VECTORS = 1500, 18_000
-_LARGE_SPEAKER = 0.75  # In a balanced corpus, no speaker weighs more than the one at this quantile.
+# In a balanced corpus no speaker weighs more than the one at this quantile, so that most speakers
+# keep their full weight and none dominates.
+_LARGE_SPEAKER = 0.75
 _SINGLE_PRECISION_VALUES = 1_000_000
 
 
@@ -63,15 +65,16 @@ class Corpus:
         if not self.balanced:
             return weights
         # Speakers with one recording show nothing of how a voice varies, and do not set the limit.
-        several = np.append(
+        # If the others are few, counts of 2 are added, so that no single speaker can set it.
+        repeat_counts = np.append(
             counts[counts > 1], np.full(max(CLUSTER_SPEAKERS - (counts > 1).sum(), 0), 2)
         )
-        limit = np.quantile(several, _LARGE_SPEAKER, method="lower")
+        limit = np.quantile(repeat_counts, _LARGE_SPEAKER, method="lower")
         return weights * np.minimum(limit / counts, 1)[self.speakers]
 
     @property
     def effective_speakers(self) -> float:
-        """The number of equal speakers whose mean would be as certain."""
+        """The number of equally weighted speakers whose mean would have the same variance."""
         weights = np.bincount(self.speakers, self.weights)
         return float(weights.sum() ** 2 / (weights @ weights))
 
@@ -83,8 +86,8 @@ class Corpus:
         chosen = sample_rows(self.n_speakers, n_speakers)
         rows = self._shuffled[np.isin(self.speakers[self._shuffled], chosen)]
         owners = self.speakers[rows]
-        places = np.arange(len(rows)) - np.searchsorted(owners, owners)
-        return rows[places < (n_each or _SAMPLE_VECTORS // len(chosen))]
+        ranks = np.arange(len(rows)) - np.searchsorted(owners, owners)
+        return rows[ranks < (n_each or _SAMPLE_VECTORS // len(chosen))]
 
     @cached_property
     def sample(self) -> "Corpus":
@@ -110,7 +113,7 @@ class Corpus:
         return replace(stats, means=stats.means + rough)
 
     def noise_covariance(self, steps: Preprocessing) -> Floats | None:
-        """The covariance among the copies of a recording. From few, it leans toward isotropy."""
+        """The covariance among the copies of a recording. It is shrunk if they are few."""
         if not len(copied := np.flatnonzero(np.bincount(self.recordings) > 1)):
             return None
         chosen = np.isin(self.recordings, copied[sample_rows(len(copied), _SAMPLE_VECTORS // 2)])

@@ -51,7 +51,8 @@ def initial_mixture(stats: Statistics, n_factors: int) -> FullMixture:
     """Every component starts from the same pooled PLDA, so that all agree on what z means."""
     within, between = stats.covariances
     within = stats.usable(within)
-    if n_factors <= len(stats.counts) < len(within):  # The smaller side gives the same.
+    # With fewer speakers than dimensions, their Gram matrix gives the same factors more cheaply.
+    if n_factors <= len(stats.counts) < len(within):
         offsets = stats.speaker_offsets
         loading = offsets.T @ spectrum(gram(offsets @ inverse_root(within).T))[1][:, :n_factors]
     else:
@@ -138,7 +139,7 @@ def _loadings(cross: Floats, moments: Floats, borrowed: Floats, tie: float) -> F
         if shared is None:
             return own
         scale = (shared * cross[k]).sum() / max((shared @ moments[k] * shared).sum(), 1e-300)
-        scale += borrowed[k] * (1 - scale)  # A few vectors cannot even tell the size.
+        scale += borrowed[k] * (1 - scale)  # With few vectors, the scale too is shrunk toward 1.
         return (1 - ties[k]) * own + ties[k] * scale * shared
 
     return np.array(parallel_map(one, range(len(cross))))
@@ -149,7 +150,7 @@ def _residuals(scatters: Floats, totals: Floats, ties: Floats, stats: Statistics
     if ties.any():
         shared = stats.usable(scatters.sum(axis=0) / totals.sum())
         inverse = np.linalg.inv(shared)
-        # One imaginary average vector keeps the scale sane for a component with next to none.
+        # A prior worth one average vector keeps the scale near 1 for a nearly empty component.
         sizes = np.maximum((scatters * inverse).sum(axis=(1, 2)), 0)
         average = max(sizes.sum() / totals.sum(), VARIANCE_FLOOR)
         scales = (sizes / average + 1) / (totals + 1)

@@ -1,4 +1,4 @@
-"""Fit a back end to a corpus, with settings that leave nothing open."""
+"""Fit a back end to a corpus, once every setting has been chosen."""
 
 from dataclasses import dataclass, replace
 
@@ -23,12 +23,14 @@ from kaldi_mplda.training.shrinkage import shrink
 from kaldi_mplda.training.statistics import Statistics
 
 _LEVEL_COHORT = 2000  # The hard decision's Z-norm has this many impostors at each level.
-_LEVEL_VECTORS = 100  # Fewer vectors would show through their own mean and covariance.
+# A level with fewer vectors uses those of all levels, since its mean and covariance would reveal
+# individual speakers.
+_LEVEL_VECTORS = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A corpus as some preprocessing `steps` leave it. Each statistic is gathered at first use."""
+    """A corpus after some preprocessing `steps`. Each statistic is gathered at first use."""
 
     corpus: Corpus
     steps: Preprocessing
@@ -37,7 +39,7 @@ class Stage:
         return Stage(self.corpus, Preprocessing((*self.steps, *steps)))
 
     def statistics(self, gamma: Floats) -> Statistics:
-        """Of components that have the weights `gamma` (n, K)."""
+        """The statistics of components among which the utterances are shared by `gamma` (n, K)."""
         return self.corpus.gather(self.steps, gamma * self.corpus.weights[:, None])
 
     @cached_property
@@ -135,7 +137,7 @@ def _mixture(stage: Stage, stats: Statistics, settings: TrainingSettings) -> Mix
 
 
 def _corrections(stage: Stage, settings: TrainingSettings) -> tuple[Step, ...]:
-    """The steps that correct each vector for a finished mixture, which is trained without them."""
+    """Fit local whitening and crowding, which the mixture itself is trained without."""
     steps: list[Step | None] = []
     if settings.local_whitening or settings.crowding:
         y, speakers = stage.corpus.preprocessed_sample(stage.steps)
@@ -157,7 +159,7 @@ def _level_plda(stage: Stage, level: Bools, settings: TrainingSettings) -> FullM
 
 
 def _level_cohort(vectors: Floats, level: Bools) -> Floats:
-    """Imaginary impostors for Z-norm, with the mean and covariance of a level's raw vectors."""
+    """Synthetic impostors for Z-norm, with the mean and covariance of a level's raw vectors."""
     rows = np.flatnonzero(level if level.sum() >= _LEVEL_VECTORS else np.ones_like(level))
     x = vectors[rows[sample_rows(len(rows), 10 * _LEVEL_COHORT)]].astype(float)
     half = np.random.default_rng(0).standard_normal((_LEVEL_COHORT // 2, x.shape[1]))

@@ -16,7 +16,10 @@ from kaldi_mplda.utterances import Speakers
 MIN_SPEAKERS = 8  # Each of two folds then has a few impostors.
 HELD_OUT_SPEAKERS, _HELD_OUT_VECTORS = 125, 1500  # More would cost time and tell little more.
 _IMPOSTOR_CLUSTERS = 4  # A cluster is about as alike as speakers of one sex in one corpus.
-_FEWEST_ALIKE = 3
+_SMALLEST_CLUSTER = 3  # Every speaker then has at least two impostors.
+# Errors are counted with a smooth step, which makes small differences between settings less noisy.
+# The gap between the mean target and impostor scores is this many times the step's width.
+_STEP_SHARPNESS = 10
 # From this many speakers on, some can be spared to calibrate the final model itself.
 _AMPLE_SPEAKERS = 20 * HELD_OUT_SPEAKERS
 
@@ -25,18 +28,18 @@ class HeldOut:
     """Some speakers, and the trials among their utterances.
 
     As in real evaluations, impostors resemble the target: they come from its cluster of speakers.
-    Copies of one recording never meet.
+    No trial joins two copies of one recording.
 
     Attributes:
         clusters: the rows of each cluster of speakers.
-        enrolled, tested: the two rows of each trial. Each pair of utterances meets once.
+        enrolled, tested: the two rows of each trial. A pair of utterances is listed only once.
     """
 
     def __init__(self, corpus: Corpus) -> None:
         size = min(corpus.n_speakers, HELD_OUT_SPEAKERS)
         self.corpus = corpus = corpus.take(corpus.sample_rows(size, _HELD_OUT_VECTORS // size))
         means = group_means(corpus.utterances.vectors, corpus.speakers)
-        labels = cluster_speakers(means, _IMPOSTOR_CLUSTERS, _FEWEST_ALIKE)
+        labels = cluster_speakers(means, _IMPOSTOR_CLUSTERS, _SMALLEST_CLUSTER)
         self.clusters = [rows for _, rows in group_rows(labels[corpus.speakers])]
         recordings = (corpus.recordings[rows] for rows in self.clusters)
         self._pairs = [np.nonzero(np.triu(own[:, None] != own)) for own in recordings]
@@ -66,7 +69,7 @@ class HeldOut:
         misses = np.arange(len(targets)) / len(targets)
         rejected = np.searchsorted(impostors, targets) / len(impostors)
         threshold = np.interp(1, misses + rejected, targets)
-        width = abs(targets.mean() - impostors.mean()) / 10 + 1e-30
+        width = abs(targets.mean() - impostors.mean()) / _STEP_SHARPNESS + 1e-30
         wrong = (1 - np.tanh(np.where(target, 1, -1) * (scores - threshold) / width)) / 2
         cells = [2 * self.corpus.speakers[rows] + target for rows in (self.enrolled, self.tested)]
         size = 2 * self.corpus.n_speakers
@@ -76,7 +79,7 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Held-out speakers, and a `trainer` of those `rows` of the corpus that are others'."""
+    """Some `held` speakers, and a `trainer` of the others, who are at `rows` of the corpus."""
 
     held: HeldOut
     rows: Ints
@@ -99,9 +102,9 @@ def make_folds(corpus: Corpus) -> list[Fold]:
 
 
 def spare_speakers(corpus: Corpus) -> tuple[Corpus, HeldOut | None]:
-    """The corpus to train on, and from an ample corpus some speakers who are not in it.
+    """The corpus to train on and, if speakers are ample, some who are held out to calibrate it.
 
-    A fold of such a corpus is so much smaller that its scores have another scale.
+    A fold of such a corpus is far smaller than the whole, so its model's scores have another scale.
     """
     if len(testable := np.flatnonzero(corpus.recording_counts > 1)) < _AMPLE_SPEAKERS:
         return corpus, None

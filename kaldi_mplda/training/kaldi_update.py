@@ -14,7 +14,8 @@ from kaldi_mplda.scoring.scorer import kernel_of
 from kaldi_mplda.training.statistics import accumulate
 from kaldi_mplda.utterances import Utterances
 
-# A component follows its own vectors alone once it has this many for each dimension.
+# A component with fewer vectors than this for each dimension cannot estimate its own update, which
+# is then blended with the update of all components together.
 _VECTORS_PER_DIMENSION = 10
 
 

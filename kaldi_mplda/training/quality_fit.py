@@ -5,10 +5,15 @@ import numpy as np
 from kaldi_mplda.arrays import Bools, Floats, Ints, group_sums, map_rows
 from kaldi_mplda.linalg import row_dots, scaled_to_length, weighted_scatter
 from kaldi_mplda.model.quality import QualityModel, directions, table_measures
+from kaldi_mplda.scores.calibration import RANGE_QUANTILES
 from kaldi_mplda.training.corpus import Corpus
 
+# This penalty is relative to the whitened vectors' mean variance. It keeps the regressions from
+# fitting directions that are particular to the training speakers.
 _RIDGE = 0.3
-_LEAST_SPREADS = np.array([0.005, 0.05])  # a table that varies less than this says nothing
+# If the noise share or the log duration has a lower standard deviation than these, its table is
+# nearly constant, and is not used.
+_LEAST_SPREADS = np.array([0.005, 0.05])
 
 
 def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityModel:
@@ -17,7 +22,7 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
     whitening = whitening / abs(whitening).max()
     single = whitening.T.astype(np.float32)
     y = map_rows(lambda x: directions(x, centre).astype(np.float32) @ single, utterances.vectors)
-    nearness, usable = _nearness(scaled_to_length(y), speakers, corpus.recordings)
+    cosines, usable = _own_speaker_cosines(scaled_to_length(y), speakers, corpus.recordings)
     shares = 1 / np.sqrt(np.bincount(speakers))[speakers]
     shares /= shares.sum()
 
@@ -29,8 +34,8 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
         ]
     ).T
     known = np.nan_to_num((known - tables[0]) * tables[1])
-    within = nearness - (np.bincount(speakers, nearness) / np.bincount(speakers))[speakers]
-    targets = np.column_stack([known, usable * (nearness - nearness[usable].mean()), within])
+    within = cosines - (np.bincount(speakers, cosines) / np.bincount(speakers))[speakers]
+    targets = np.column_stack([known, usable * (cosines - cosines[usable].mean()), within])
 
     n_speakers = speakers.max() + 1
     scale = 1 / (np.sqrt(y.var(axis=0).mean()) or 1)
@@ -39,7 +44,8 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
     x -= means
     moments = weighted_scatter(x, shares)
     products = x.T @ (shares[:, None] * (targets - shares @ targets)).astype(np.float32)
-    # Distinctness belongs to the speaker, so speakers and not vectors are its evidence.
+    # Distinctness is a property of the speaker, so its penalty grows as the speakers get fewer,
+    # however many vectors they have.
     ridges = np.maximum(_RIDGE, np.array([0, 0, 1, 0]) * y.shape[1] / n_speakers)
     unit = np.eye(y.shape[1])
     solutions = {ridge: np.linalg.solve(moments + ridge * unit, products) for ridge in set(ridges)}
@@ -54,7 +60,7 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
     rows = np.vstack([scale * whitening.T @ weights, -means @ weights])
     snr = np.zeros(0) if utterances.snr is None else utterances.snr[~np.isnan(utterances.snr)]
     decibels = [snr.mean(), max(snr.std(), 1)] if len(snr) else [0, 1]
-    limits = np.quantile(measures / spreads, [0.005, 0.995], axis=0)
+    limits = np.quantile(measures / spreads, RANGE_QUANTILES, axis=0)
     return QualityModel(rows.T, tables, slopes / spreads[3], limits, np.array(decibels, float))
 
 
@@ -63,7 +69,7 @@ def _standardiser(column: Floats, least: float) -> tuple[float, float]:
     return (known.mean(), 1 / known.std()) if len(known) and known.std() > least else (0, 0)
 
 
-def _nearness(y: Floats, speakers: Ints, recordings: Ints) -> tuple[Floats, Bools]:
+def _own_speaker_cosines(y: Floats, speakers: Ints, recordings: Ints) -> tuple[Floats, Bools]:
     """Each vector's mean cosine with its speaker's other recordings, and whether there are any."""
     others = np.bincount(speakers)[speakers] - np.bincount(recordings)[recordings]
     sums = group_sums(y, speakers)[speakers] - group_sums(y, recordings)[recordings]

@@ -21,30 +21,31 @@ from kaldi_mplda.training.held_out import Fold
 
 log = logging.getLogger(__name__)
 
-# Noise that training has not seen is allowed for, and what hard impostors share is taken out.
+# These settings allow for noise that training has not seen, and subtract what a target shares with
+# its hardest impostors.
 _ROBUST = Settings(noise_whitening=2.0, noise_boost=1.0, local_centring=0.7)
 _PLAIN_EM = Settings(tie_loadings=0.0, tie_residuals=0.0, n_iterations=PLAIN.n_iterations)
 CANDIDATES = (
-    # The plain cosine, about the origin unless the mean is far beyond doubt.
+    # This is the plain cosine. It centres only if the mean is far larger than its sampling error.
     Settings(whitening_shrink=1.0, residual_shrink=1.0, speaker_shrink=1.0, mean_shrink=25.0),
-    # Large-margin embeddings, whose covariances are nearly isotropic once they are half whitened.
+    # These suit large-margin embeddings, whose covariances are nearly isotropic once half whitened.
     Settings(residual_shrink=0.9),
     Settings(residual_shrink=0.9).over(_ROBUST),
-    # Embeddings whose speakers lie in a small subspace.
+    # These suit embeddings whose speakers lie in a small subspace.
     Settings(residual_shrink=0.7, speaker_shrink=0.0).over(_ROBUST),
     Settings(residual_shrink=0.7, speaker_shrink=0.0, power=0.7).over(_ROBUST),
-    # I-vectors, which are close to Gaussian.
+    # This suits i-vectors, which are close to Gaussian.
     Settings(residual_shrink=0.3),
-    # Ample data, which needs next to no shrinkage.
+    # This suits ample data, which needs next to no shrinkage.
     Settings(whitening_shrink=0.0, residual_shrink=0.0).over(_PLAIN_EM),
 )
-_STANDARD_ERRORS = 1.0
+_STANDARD_ERRORS = 1.0  # This is the usual one-standard-error rule of cross-validation.
 # Full covariances have so many parameters that they are tied, and EM is stopped early.
 _FOR_FULL_COVARIANCES = Settings(tie_loadings=0.5, tie_residuals=0.3, n_iterations=1)
 
 
 def search(corpus: Corpus, folds: list[Fold], given: Settings, preset: Settings) -> Settings:
-    """Fill in what `given` leaves open. `preset` has what the candidates leave open too."""
+    """Choose the settings that `given` leaves open. Those that no candidate sets are `preset`'s."""
     dimension = corpus.utterances.vectors.shape[1]
     # Isotropy is a prior on the speaker covariance that is worth one speaker a dimension.
     speaker_shrink = round(dimension / (dimension + corpus.n_speakers), 2)
@@ -77,7 +78,10 @@ def _suited(row: Settings, corpus: Corpus, given: Settings) -> Settings:
 
 
 def _errors(folds: list[Fold], settings: Settings) -> Floats:
-    """One value for each held-out speaker. One component is quick, and wants the same settings."""
+    """Each held-out speaker's error rate with these settings.
+
+    The model has one component, which trains quickly and favours the same settings as a mixture.
+    """
 
     def of_fold(fold: Fold) -> Floats:
         single = replace(settings, covariance="shared")

@@ -41,7 +41,7 @@ class DiagonalStatistics:
         return np.maximum(self.squares.sum(axis=0) / counts.sum() - between, 0), between
 
     def evidence(self, mixture: SharedMixture) -> Evidence:
-        """Each speaker's, with the component weights held at γ."""
+        """Each speaker's evidence, with the component weights held at γ."""
         dtype, gains = self.sums.dtype, mixture.loadings / mixture.residuals
         precision = self.counts.astype(dtype) @ (gains * mixture.loadings).astype(dtype)
         return Evidence(precision, np.einsum("kd,ksd->sd", gains.astype(dtype), self.sums))
@@ -73,7 +73,8 @@ def fit_shared(
     for _ in range(settings.n_iterations or 0):
         mixture = em_step(diagonals, mixture, *ties)
 
-    # The identity has these variances in the basis, and `traces` gives a covariance's trace.
+    # Shrinkage is toward isotropy in the preprocessed space. `identity` is the diagonal of that
+    # space's I in the basis, and a diagonal's dot product with `traces` is its trace in that space.
     quick = basis.astype(stats.sums.dtype)
     identity = (basis**2).sum(axis=0)
     traces = ((pooled_residual.astype(quick.dtype) @ quick) ** 2).sum(axis=0, dtype=float)
@@ -105,7 +106,8 @@ def em_step(
     cross = np.einsum("ksd,sd->kd", stats.sums, z).astype(float)
     moments = (stats.counts.T.astype(z.dtype) @ second).astype(float) + 1e-300
 
-    # Each multiple counts one imaginary average vector, which keeps an empty component sane.
+    # Each multiple has a prior worth one average vector, which keeps it at 1 for an empty
+    # component.
     pooled, weights = cross.sum(axis=0) / moments.sum(axis=0), 1 / mixture.residuals.mean(axis=0)
     average = moments.sum(axis=0) / totals.sum() @ (weights * pooled**2) + 1e-300
     multiples = (cross @ (weights * pooled) + average) / (moments @ (weights * pooled**2) + average)

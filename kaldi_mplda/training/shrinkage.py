@@ -35,7 +35,8 @@ def shrunk_means(stats: Statistics, residual_traces: Floats, settings: TrainingS
     """The components' means, (K, D), pulled toward their common mean and that toward zero."""
     counts = stats.counts.sum(axis=0)
     common = counts @ stats.means / counts.sum()
-    # The mean of a component that a few speakers fill would stand for them, so it borrows too.
+    # The mean of a component with only a few speakers would reveal them, so it is pulled further
+    # toward the common mean.
     n_speakers = counts**2 / np.maximum((stats.counts**2).sum(axis=0), 1e-300)
     offsets = (stats.means - common) * np.minimum(n_speakers / CLUSTER_SPEAKERS, 1)[:, None] ** 2
     share, errors = settings.mean_shrink or 0, residual_traces / np.maximum(counts, 1e-9)

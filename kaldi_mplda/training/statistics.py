@@ -35,12 +35,14 @@ class Statistics:
 
     @property
     def unknown_share(self) -> float:
-        """From 0 if there are enough vectors to estimate a covariance, to 1 if there are none."""
+        """How far to shrink a covariance for lack of data, from 0 (enough vectors) to 1 (none)."""
         return max(0.0, 1 - self.freedom / (VECTORS_PER_DIMENSION * self.means.shape[1]))
 
     @property
     def scarcity(self) -> Floats:
-        """The same for each of several components, which borrows that share from the others."""
+        """(K,) the share of its parameters that each component borrows, for lack of its own
+        vectors.
+        """
         vectors = self.counts.sum(axis=0) * self.n_vectors / self.counts.sum()
         shares = np.maximum(0, 1 - vectors / (VECTORS_PER_DIMENSION * self.means.shape[1]))
         return shares * (len(shares) > 1)
@@ -65,7 +67,7 @@ class Statistics:
         return self.sums.sum(axis=0) / np.sqrt(counts * counts.sum())[:, None]
 
     def denoised(self, mean: Floats, share: float) -> Floats:
-        """With few speakers a mean near zero is mostly sampling error, so pull it in."""
+        """Shrink a mean toward zero, given the sampling error of a mean of these speakers."""
         shares = self.counts.sum(axis=1) / self.counts.sum()
         error = np.trace(self.covariances[1]) * (shares @ shares) / max(1 - shares @ shares, 1e-9)
         return james_stein(mean, error, share)
@@ -124,7 +126,11 @@ def accumulate(
 
 
 def james_stein(means: Floats, errors: Floats | float, share: float) -> Floats:
-    """Shorten means by `share` of what the expected squared lengths of their `errors` explain."""
+    """Shrink means toward zero by the James-Stein rule.
+
+    `errors` is the expected squared length of each mean's sampling error, and `share` scales the
+    shrinkage.
+    """
     squares = (means**2).sum(axis=-1, keepdims=True)
     return means * np.maximum(
         1 - share * errors / np.maximum(squares, np.maximum(errors, 1e-300)), 0

@@ -51,7 +51,8 @@ class FullKernel(Kernel):
         """Here b = Σ_jk d_j w_jk b_jk and L = I + Σ_k n_k B_k, with n_k = Σ_j d_j w_jk.
 
         The posterior mean L⁻¹ b is kept exactly. An L for each speaker would cost M² a trial, so in
-        the covariance the mix of the B_k is rounded to one of a few blends, of the same size.
+        the covariance the proportions of the B_k are rounded to one of a few blends. The count is
+        then rescaled, so that the blend adds about as much to log|L| as the exact sum would.
         """
         bases, sizes = self.bases, self.bases.typical[1]
         parts = parallel_map(self._pool, speakers.split(kernel.BLOCK_SPEAKERS))
@@ -90,8 +91,10 @@ class FullKernel(Kernel):
 
 @dataclass(frozen=True, eq=False)
 class _Group:
-    """Speakers whose models are of the same kinds. A score has a term for each of the `models`
-    and each component of the test."""
+    """Speakers who are enrolled in the same way, and so can be scored together.
+
+    A score has a term for each of the `models` and each component of the test.
+    """
 
     rows: Ints
     models: list[SpeakerModel]
@@ -111,12 +114,15 @@ class _Group:
             if n_values > preparation.MANY_VALUES:
                 return _ManyVectors(first.part)
         terms = [(model, t) for model in self.models for t in range(size)]
-        made = parallel_map(lambda term: _joined(term[0].enroll_features(term[1]), 0), terms)
+        made = parallel_map(lambda term: _with_biases(term[0].enroll_features(term[1]), 0), terms)
         return partial(_block, self, [made[i : i + size] for i in range(0, len(made), size)])
 
 
-def _joined(features: Features, slot: int) -> Floats:
-    """Append a bias and a 1, in the order that makes one product add both sides' biases."""
+def _with_biases(features: Features, slot: int) -> Floats:
+    """Append the bias and a 1 to each vector, so that one product also adds both sides' biases.
+
+    The bias comes first if `slot` is 0, which is for enrolments, and last if it is 1, for tests.
+    """
     vectors, biases = features
     joined = np.empty((len(vectors), vectors.shape[1] + 2), vectors.dtype)
     joined[:, :-2], joined[:, slot - 2], joined[:, -1 - slot] = vectors, biases, 1
@@ -124,9 +130,12 @@ def _joined(features: Features, slot: int) -> Floats:
 
 
 def _block(group: _Group, features: list[list[Floats]], part: Prepared) -> Floats:
-    """`features` has the rows [vector, bias, 1] for each model and test component."""
+    """The group's scores against every test in `part`.
+
+    `features` has the rows [vector, bias, 1] for each model and test component.
+    """
     terms = [
-        (own[t], _joined(model.test_features(part, j), 1).T)
+        (own[t], _with_biases(model.test_features(part, j), 1).T)
         for model, own in zip(group.models, features, strict=True)
         for j, t in enumerate(part.components)
     ]
@@ -182,7 +191,7 @@ class _ManyVectors:
 
 
 def _listed(group: _Group, part: Prepared, members: Ints, columns: Ints) -> Floats:
-    """Listed pairs of members and tests. One term is in memory at a time, or a part of one."""
+    """Score listed pairs of members and tests, with at most one term's features in memory."""
     # With the same utterances on both sides, the term (t, s) is (s, t) with its halves swapped.
     mirrored = isinstance(first := group.models[0], OneVector) and first.part is part
     if len(columns) < len(part.rows) and not mirrored:  # Each group makes its own test features.
@@ -216,9 +225,9 @@ def _listed(group: _Group, part: Prepared, members: Ints, columns: Ints) -> Floa
 
 
 def _pieces(part: Prepared, shared: bool) -> list[slice]:
-    """The dimensions of a term to take at a time: halves for a large set, thirds for a huge one.
+    """Split a term's dimensions into up to three slices, so that large sets fit in memory.
 
-    Features that are `shared` by both sides take half the memory, and so one piece fewer.
+    Features that are `shared` by both sides take half the memory, so they need one slice fewer.
     """
     size, n_values = max(part.bases.loadings.shape[1:]), part.coordinates[0].size
     count = 1 + (n_values > preparation.MANY_VALUES) + (n_values > 8 * preparation.MANY_VALUES)

@@ -13,7 +13,8 @@ from kaldi_mplda.parallel import parallel_map
 from kaldi_mplda.scoring.kernel import Part, energy_weights, fill_rows, row_blocks
 from kaldi_mplda.utterances import Utterances
 
-MANY_VALUES = 1 << 24  # Past this many, coordinates and features are made as they are needed.
+# A set with more values than this makes its coordinates and features only as they are needed.
+MANY_VALUES = 1 << 24
 ALL = slice(None)
 
 Features = tuple[Floats, Floats]
@@ -25,22 +26,29 @@ Some `dims` of the features can be asked for at a time; the parts' terms add up 
 
 @dataclass(frozen=True, eq=False)
 class Prepared(Part):
-    """For the j-th component that a part keeps, `coordinates[j]` is y (n, D) of `bases`.
+    """Utterances in the coordinates of `bases`.
 
-    A large set keeps only the first coordinates, of which the others are a linear function.
+    `coordinates[j]` is y (n, D) for the j-th component that the part keeps.
+
+    A large set stores y for its first component only, since the others are affine functions of it.
     """
 
     bases: Bases
     coordinates: Floats
 
-    def take(self, places: Ints) -> "Prepared":
-        coordinates, log_weights = (a.take(places, 1) for a in (self.coordinates, self.log_weights))
-        return Prepared(self.rows[places], self.components, log_weights, self.bases, coordinates)
+    def take(self, positions: Ints) -> "Prepared":
+        coordinates, log_weights = (
+            a.take(positions, 1) for a in (self.coordinates, self.log_weights)
+        )
+        return Prepared(self.rows[positions], self.components, log_weights, self.bases, coordinates)
 
     def project(
         self, j: int, matrix: Floats, finish: Callable[[slice, Floats], None] | None = None
     ) -> Floats:
-        """y[:, : len(matrix)] @ matrix for the j-th component. `finish` sees each fresh block."""
+        """y[:, : len(matrix)] @ matrix for the j-th component.
+
+        `finish` is called on each block of the result while that is still in the cache.
+        """
         y, shift = self.coordinates[min(j, len(self.coordinates) - 1)], None
         if j >= len(self.coordinates):
             change, shift = self.bases.change(self.components[0], self.components[j])
@@ -59,7 +67,7 @@ class Prepared(Part):
         return result
 
     def canonical(self, j: int, other: int, dims: slice = ALL) -> Features:
-        """v and its bias (see `bases`), facing an utterance in component `other`."""
+        """The vector v of `model.bases` and its bias, for trials against component `other`."""
         canonical = self.bases.canonical(self.components[j], other)
         rotation, weights = canonical.astype(self.coordinates.dtype)
         biases = (self.log_weights[j] + canonical.half_constant) * (not dims.start)
@@ -78,7 +86,10 @@ class Prepared(Part):
 def prepare(
     bases: Bases, steps: Preprocessing, utterances: Utterances, part: Part, energy_limit: float
 ) -> Prepared | None:
-    """The work of `Kernel._part` for full covariances."""
+    """Compute the coordinates, and update the component weights by each vector's likelihood.
+
+    The result is None if the values exceed `energy_limit`, so that more precision is needed.
+    """
     components, log_weights, dtype = part.components, part.log_weights, part.log_weights.dtype.type
     psi = bases.psi[components]
     energies = energy_weights(psi)

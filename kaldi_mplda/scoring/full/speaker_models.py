@@ -15,7 +15,9 @@ from kaldi_mplda.linalg import row_dots
 from kaldi_mplda.model.bases import Bases
 from kaldi_mplda.scoring.full.preparation import ALL, Features, Prepared
 
-_MOST_BLENDS = 10  # Each blend takes K + 1 decompositions. Ten are thirds if K = 3.
+# Each blend of the B_k costs K + 1 decompositions, so there are few. With K = 3, ten blends allow
+# proportions in thirds.
+_MOST_BLENDS = 10
 
 
 class SpeakerModel(Protocol):
@@ -56,8 +58,10 @@ class KnownFactor:
     def __init__(
         self, bases: Bases, blend: Floats, counts: Floats, linear: Floats, log_weights: Floats
     ) -> None:
-        """B is this `blend` (K,) of the B_k, `counts` is n, and `linear` (n, M) is L z. The
-        features get the precision of `log_weights`."""
+        """B is the `blend` (K,) of the B_k, `counts` is n, and `linear` (n, M) is L z.
+
+        The features get the floating-point type of `log_weights`.
+        """
         self._bases, self._blend, self._counts, self._linear = bases, tuple(blend), counts, linear
         values, vectors, _ = bases.frame(self._blend, None)
         self._own_bias = log_weights - _gaussian(linear @ vectors, counts, values)[1]
@@ -67,19 +71,19 @@ class KnownFactor:
 
     def enroll_features(self, component: int, dims: slice = ALL) -> Features:
         values, axes, _ = self._bases.frame(self._blend, component)
-        self._projection(component, self._dtype)  # while its frame is at hand
+        # This is cached now, while `bases` still holds the frame.
+        self._projection(component, self._dtype)
         p = self._linear @ axes[:, dims]
         d, bias = _gaussian(p, self._counts, values[dims])
-        return np.hstack([d * p, (d - 1) / 2], dtype=self._dtype), bias + self._own_bias * (
-            not dims.start
-        )
+        vectors = np.hstack([d * p, (d - 1) / 2], dtype=self._dtype)
+        return vectors, bias + self._own_bias * (not dims.start)
 
     def test_features(self, part: Prepared, j: int, dims: slice = ALL) -> Features:
         u = part.project(j, self._projection(part.components[j], part.coordinates.dtype)[:, dims])
         return np.hstack([u, np.square(u)]), part.log_weights[j] * (not dims.start)
 
     def _projection(self, component: int, dtype: "np.dtype[Any]") -> Floats:
-        """What takes y to u."""
+        """The matrix that takes y to u."""
         if (key := (component, dtype)) not in self._projections:
             matrix = self._bases.frame(self._blend, component)[2]
             self._projections[key] = matrix.astype(dtype, copy=False)
