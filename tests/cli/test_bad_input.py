@@ -88,7 +88,7 @@ def test_vectors_that_do_not_fit_the_model(sh, refused, name):
     refused(READERS[name].format(vectors="ark:long", snr="ark:test/utt2snr"), "long", "24", "12")
     log = sh(READERS[name].format(vectors="ark:large", snr="ark:low")).stderr
     assert re.search(r"WARNING.*vectors lie far.* to .* against .* to ", log)
-    assert re.search(r"WARNING.*SNRs lie far.* to .* against .* to ", log)
+    assert re.search(r"WARNING.*SNRs lie far.* median is .* against .* to ", log)
 
 
 @pytest.mark.parametrize("name", READERS)
