@@ -28,7 +28,8 @@ def stop_command_on_signals() -> None:
 
 def stop_worker_on_signals() -> None:
     """Call this first in a worker process. A signal then ends it at once, with its children."""
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # its parent needs this one, even if ignored
+    # The parent stops a worker with this signal, so it must not stay ignored.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _catch(lambda: os._exit(1))
 
 
@@ -85,7 +86,7 @@ def _catch(stop: Callable[[], NoReturn]) -> None:
     def handle(*_: object) -> None:
         if not handled.is_set():
             handled.set()
-            kill_children()  # a worker thread may be waiting on one
+            kill_children()  # A worker thread may be waiting for one of them.
             stop()
 
     for number in STOP_SIGNALS:
@@ -108,7 +109,8 @@ def _catch(stop: Callable[[], NoReturn]) -> None:
 
 def _forget_parent() -> None:
     global _starting
-    _starting = threading.RLock()  # a thread that the fork left behind may have held it
+    # A thread that does not exist in the child may have held the old lock.
+    _starting = threading.RLock()
     _children.clear()
 
 

@@ -56,7 +56,8 @@ class Simulator:
 
     def __init__(self, dimension: int, seed: int = 0, contrast: float = 2.0) -> None:
         self._rng, self._gate = np.random.default_rng(seed), THREE_LEVELS
-        noise = 1 / (1 + 10 ** (self._gate.means / 20))[:, None, None]  # its share of the amplitude
+        # This is the noise's share of the amplitude in each component.
+        noise = 1 / (1 + 10 ** (self._gate.means / 20))[:, None, None]
 
         def random(*shape: int) -> Floats:
             return self._rng.standard_normal((*shape, dimension)) / np.sqrt(dimension)

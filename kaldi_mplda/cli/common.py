@@ -19,7 +19,7 @@ TABLES = {
 
 
 def table_options(side: str, *columns: str) -> list[Option]:
-    """--utt2snr and its kin. `side` is "", or a prefix such as "test-"."""
+    """The options for tables such as --utt2snr. `side` is "", or a prefix such as "test-"."""
     whose = f"Rspecifier of each {side.replace('-', ' ')}utterance's"
     return [
         Option(side + TABLES[c][0], str, f"{whose} {TABLES[c][1]}", advanced=c == "posteriors")

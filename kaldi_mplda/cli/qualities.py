@@ -44,7 +44,7 @@ def read_qualities(
     trials: TrialList,
     columns: Mapping[str, Collection[str]] = EVERY_QUALITY,
 ) -> list[Quality]:
-    """Each side's, for the keys of a list."""
+    """Read the SNRs and durations of each side, for the keys of a trial list."""
     qualities = []
     for side, keys in zip(SIDES, (trials.enroll_keys, trials.test_keys), strict=True):
         tables = given_tables(options, f"{side}-", columns[side])

@@ -11,7 +11,7 @@ from kaldi_mplda.kaldi.objects import Reader, Writer
 from kaldi_mplda.kaldi.streams import display_name, read_bytes
 from kaldi_mplda.kaldi.text import without_mark
 
-_LARGEST = 1e100  # squares of anything smaller stay finite
+_LARGEST = 1e100  # The squares of anything smaller stay finite.
 
 
 def open_file(rxfilename: str) -> tuple[Reader, bytes]:

@@ -168,7 +168,7 @@ def _is_joined(row: list[str]) -> bool:
 
 
 def _inferred_roles(lines: Lines, rows: list[list[str]], need: Collection[str]) -> Roles:
-    """If nothing fits, this is Kaldi's layout, and parsing will say what is wrong."""
+    """Guess the columns' roles. If none fit, assume Kaldi's layout, and let parsing complain."""
     kaldi = (*_KEYS, *sorted(need, reverse=True))
 
     def column(roles: Roles, role: str) -> list[str]:

@@ -65,7 +65,7 @@ class Batch:
             if not (finite := np.isfinite(values)).all():
                 trial = quoted(self.text(rows.start + finite.argmin()))
                 raise InputError(f"the score of {trial} is not finite; are its vectors sound?")
-            # "[1.5,2.0]": orjson is several times quicker at this than NumPy or Arrow.
+            # orjson writes numbers, as "[1.5,2.0]", several times quicker than NumPy or Arrow.
             text = np.array(memoryview(orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)))
             edges = np.r_[0, np.flatnonzero(text == ord(",")), len(text) - 1]
             text[edges] = ord("\n")

@@ -66,7 +66,7 @@ _ledger: Ledger | None = None
 
 @contextmanager
 def protecting_inputs() -> Iterator[Ledger]:
-    """Refuse clashes inside this block, on every thread."""
+    """Inside this block, on every thread, refuse to write a file that the run also reads."""
     global _ledger
     outer, _ledger = _ledger, Ledger()
     try:
@@ -95,7 +95,7 @@ def writing(files: Iterable[File]) -> Iterator[None]:
 
 
 def _identity(file: File) -> Identity | None:
-    """None unless it is a regular file: devices and pipes hold no data to lose."""
+    """The device and inode of a regular file. Others give None, as they hold no data to lose."""
     try:
         status = os.stat(file)
     except (OSError, ValueError):

@@ -147,7 +147,7 @@ class TrialList:
             )
 
     def _find(self, identities: Ints, position: int) -> tuple[Ints, Ints]:
-        """Which of these trials are listed, and where they stand among the distinct ones."""
+        """The indices of the trials that are listed, and their rows among the distinct trials."""
         window = slice(position, position + len(identities))
         if np.array_equal(identities, _identities(self.pairs[window])):
             return np.arange(len(identities)), self._slots[window]

@@ -11,7 +11,7 @@ from kaldi_mplda.limits import MAX_SECONDS
 
 @dataclass(frozen=True)
 class Segment:
-    """No `end` means the end of the recording; no `channel`, that the line gave none."""
+    """An `end` of None means the end of the recording. `channel` is None if the line had none."""
 
     recording: str
     start: float

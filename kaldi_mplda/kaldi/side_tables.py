@@ -40,13 +40,15 @@ class WordTable:
         return cls(Words.of(lists), sizes, Words.of(chain.from_iterable(lists.values())))
 
     def rows_in(self, keys: Sequence[str]) -> Ints:
-        """The row of each of `words` among these keys, or -1: for spk2utt."""
+        """The row of each of `words` among these keys, or -1 for a word that is not one of them."""
         return self.words.rows_in(Words.of(keys))
 
     def of(self, keys: Sequence[str]) -> tuple[Ints, Words, Ints]:
-        """For a table of one word a key, such as utt2uniq or utt2spk: the number of each key's
-        word, the distinct words in that order, and the rows of the keys that the table lacks.
-        Such a key stands for itself."""
+        """Look up keys in a table that has one word for each, such as utt2uniq or utt2spk.
+
+        Returns the number of each key's word, the distinct words in the order of those numbers, and
+        the rows of the keys that the table lacks. Such a key is its own word.
+        """
         own = Words.of(keys)
         rows = own.rows_in(self.keys)
         missing = np.flatnonzero(rows < 0)
@@ -56,7 +58,10 @@ class WordTable:
 
 
 def plain_table(data: Buffer) -> WordTable | None:
-    """A shortcut for a faultless text table. Anything else is left to `entries` to explain."""
+    """Parse a well-formed text table in bulk.
+
+    For anything else the result is None, and the caller uses `entries`, which names the fault.
+    """
     parts = parallel_map(_plain_block, line_blocks(data, 1 << 20))
     if not parts or len(sound := [part for part in parts if part]) < len(parts):
         return None

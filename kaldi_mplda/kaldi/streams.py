@@ -201,7 +201,7 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
 
 
 class _Unzipped(io.RawIOBase):
-    """Reads like a pipe, so that nobody takes the packed file for the data."""
+    """A gzip file that reads like a pipe, so that no caller maps its compressed bytes as data."""
 
     def __init__(self, file: gzip.GzipFile, name: str) -> None:
         self.file, self.name = file, name
@@ -244,7 +244,7 @@ def _pipe_to(command: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _pipe(command: str, end: str) -> Iterator[IO[bytes]]:
-    """The "stdin" or "stdout" of a command, which has to end well."""
+    """The "stdin" or "stdout" of a command. It is an error if the command fails."""
     # With pipefail, `gunzip -c damaged.gz | cut ...` fails instead of giving half a list.
     arguments = ["bash", "-o", "pipefail", "-c", command]
     with ExitStack() as stack:

@@ -12,7 +12,7 @@ from kaldi_mplda.limits import MAX_KEY_BYTES
 
 
 def read_file(rxfilename: str) -> Buffer:
-    """All of a file that may be text, `without_mark`."""
+    """Read a whole file, and drop any byte-order mark as `without_mark` does."""
     data = read_bytes(rxfilename)
     with naming(display_name(rxfilename)):
         return without_mark(data)

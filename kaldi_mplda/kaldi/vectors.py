@@ -253,7 +253,10 @@ def _read_script(source: Rspecifier, most_bytes: float) -> _Table:
 
 
 def _is_plain_file(path: str) -> bool:
-    """Or no file at all, which is left to the slow way for that file's rows alone."""
+    """Whether the path can be read directly, and is not a pipe, a device or a gzip file.
+
+    A missing file passes too, so that only its own rows go to the slow reader, which reports it.
+    """
     special = os.path.exists(path) and not os.path.isfile(path)
     return not (special or is_gzip(path) or path == "-" or path != path.strip() or "\0" in path)
 

@@ -14,9 +14,9 @@ _TAIL_DB = 200.0  # The peak of an outer component's weight is sought this far f
 _FIT_STEP_DB = 0.1  # SNRs are binned this finely, so that EM costs the same for any corpus.
 # A component with less than this part of an even share of the data has fitted a few outliers.
 _SMALL_WEIGHT = 0.1
-# A stray reading, such as 100 dB for digital silence, must not take a component. The fit leaves
-# out SNRs that lie outside these percentiles by more than the distance between them.
-_USUAL_PERCENTILES = 2, 98
+# A stray reading, such as 100 dB for digital silence, must not take a component. The fit leaves out
+# SNRs farther from the middle of these percentiles than this many times their distance apart.
+_USUAL_PERCENTILES, _OUTLIER_WIDTHS = (2, 98), 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def fit_gate(snr: Floats, n_components: int) -> Gate:
     """Fit by EM from a few fixed starts. With fewer distinct SNRs, it has fewer components."""
     low, high = np.percentile(snr, _USUAL_PERCENTILES)
     if high > low:
-        snr = snr[np.abs(snr - (low + high) / 2) <= 1.5 * (high - low)]
+        snr = snr[np.abs(snr - (low + high) / 2) <= _OUTLIER_WIDTHS * (high - low)]
     _, cells, counts = np.unique(
         np.round(snr / _FIT_STEP_DB), return_inverse=True, return_counts=True
     )

@@ -33,9 +33,14 @@ CHANGE_COST = 0.05
 # people, whose windows are not much alike, would seem no farther from a third than from itself.
 LOWEST_LEVEL = 0.85
 
+# A given number of speakers says that some are there who might not be found otherwise.
+_SEPARATION_WITH_COUNT = SEPARATION / 2
 # These are the priors on the similarity within a speaker and on its standard deviation. Each counts
 # as one observation, so they matter only when there is little speech.
 USUAL_LEVEL, USUAL_SPREAD = 0.5, 0.1
+# The cost of one more speaker grows once the larger speaker's log weight exceeds this, which is
+# about seven windows' length of speech. Less speech has no room for an odd stretch.
+_LOG_SIZE_OF_GROWTH = 2
 _MOST_PASSES = 5  # This bounds the time if reassigning and merging never settle.
 
 
@@ -171,9 +176,8 @@ class Gaps:
         The more someone says, the longer and the stranger the oddest stretch of it is. Each of the
         two grows about as the logarithm.
         """
-        return (
-            CHANGE_COST * np.maximum(np.log(np.maximum.outer(self.sizes, self.sizes)) / 2, 1) ** 2
-        )
+        log_sizes = np.log(np.maximum.outer(self.sizes, self.sizes))
+        return CHANGE_COST * np.maximum(log_sizes / _LOG_SIZE_OF_GROWTH, 1) ** 2
 
 
 def _mean(totals: Floats, weights: Floats, level: float) -> Floats:
@@ -184,12 +188,14 @@ def _mean(totals: Floats, weights: Floats, level: float) -> Floats:
 def _merged(windows: Windows, speakers: Ints, level: float, count: int | None) -> Ints:
     """Merge speakers until all stand apart, or until there are `count`.
 
-    Each round merges pairs who are each other's first choice. A count says that speakers are there
-    who might not be found otherwise, so half of the usual separation then counts as a gain.
+    Each round merges pairs who are each other's first choice.
     """
     while (n_spare := speakers.max() + 1 - (count or 1)) > 0:
         gaps = Gaps.of(windows, speakers, level)
-        costs = gaps.gains(SEPARATION / 2) if count else gaps.gains(SEPARATION) - gaps.costs()
+        if count:
+            costs = gaps.gains(_SEPARATION_WITH_COUNT)
+        else:
+            costs = gaps.gains(SEPARATION) - gaps.costs()
         np.fill_diagonal(costs, np.inf)
         own, choices, least = np.arange(len(costs)), costs.argmin(axis=1), costs.min(axis=1)
         leaving = np.flatnonzero((choices[choices] == own) & (choices < own))

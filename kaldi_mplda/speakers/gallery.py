@@ -97,7 +97,7 @@ class _Segment:
 
 @dataclass(frozen=True, eq=False)
 class SpeakerIndex:
-    """Speakers and tests must have passed the scorer's checks."""
+    """A gallery's prepared speakers. Speakers and tests must have passed the scorer's checks."""
 
     scorer: Scorer
     segments: tuple[_Segment, ...] = ()
@@ -208,7 +208,8 @@ class SpeakerIndex:
 
     def _segment(self, contents: LabelledSpeakers, moments: Floats | None) -> _Segment:
         prepared = PreparedSpeakers(self.scorer, contents.speakers, moments)
-        if len(contents.labels) > 1:  # Then no reader has to wait for what is prepared lazily.
+        # Preparing everything now means that no reader has to wait for it later.
+        if len(contents.labels) > 1:
             prepared.warm_up()
         return _Segment(prepared, contents.labels, np.ones(len(contents.labels), bool))
 

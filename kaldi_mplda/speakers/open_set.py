@@ -25,6 +25,8 @@ from kaldi_mplda.utterances import Speakers, Utterances
 _NEAR_ALARMS = 5
 # Two calls count as one caller's above the score that this share of different speakers reach.
 _FALSE_LINK_RATE = 0.003
+# Links count only beyond this many standard deviations above the number that chance would give.
+_CHANCE_DEVIATIONS = 2
 _SAMPLE = 2000  # At most so many calls and enrolled utterances are compared with each other.
 
 
@@ -76,4 +78,5 @@ def _same_caller_share(index: SpeakerIndex, calls: Utterances, enrolled: Utteran
     n_pairs = len(calls) * (len(calls) - 1) / 2
     by_chance = n_pairs * (np.count_nonzero(different > level) + 1) / (different.size + 1)
     links = np.count_nonzero(np.triu(scorer.matrix(calls) > level, 1))
-    return float(max(0, links - by_chance - 2 * math.sqrt(by_chance)) / max(n_pairs, 1))
+    excess = links - by_chance - _CHANCE_DEVIATIONS * math.sqrt(by_chance)
+    return float(max(0, excess) / max(n_pairs, 1))

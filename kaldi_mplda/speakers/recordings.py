@@ -21,7 +21,8 @@ from kaldi_mplda.speakers.tree import Tree, by_appearance
 from kaldi_mplda.speakers.windows import Windows, assumed_times, unit_length, voices, without_offset
 from kaldi_mplda.utterances import Utterances, zero_rows
 
-_SHARED_WINDOWS = 3000  # Longer recordings take their turn, so that only one is in memory.
+# If a recording has this many windows, recordings are diarized one at a time to save memory.
+_PARALLEL_WINDOWS = 3000
 
 
 def usable_rows(windows: Utterances) -> Ints:
@@ -35,7 +36,7 @@ def usable_rows(windows: Utterances) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Diarizer:
-    """It finds the speakers of the recordings in a checked table of `windows`."""
+    """Finds the speakers of the recordings in a checked table of `windows`."""
 
     scorer: Scorer
     windows: Utterances
@@ -65,7 +66,7 @@ class Diarizer:
         return speakers, unit_length(windows.members(found).T @ directions)
 
     def _merged_by_scores(self, windows: Utterances, count: SpeakerCount) -> Ints:
-        """As by `ivector-plda-scoring-dense` and `agglomerative-cluster`."""
+        """Cluster the windows as `ivector-plda-scoring-dense` and `agglomerative-cluster` do."""
         if (size := len(windows)) > MAX_CLUSTERED_SEGMENTS:
             raise InputError(
                 f"{size} segments are more than the limit, {MAX_CLUSTERED_SEGMENTS}, for a "
@@ -96,7 +97,7 @@ class Diarizer:
                 return speakers, directions, np.full(len(directions), -1)
             return speakers, directions, enrolled.matches(directions, match_threshold)
 
-        short = max(len(recording.rows) for recording in recordings) < _SHARED_WINDOWS
+        short = max(len(recording.rows) for recording in recordings) < _PARALLEL_WINDOWS
         results = (parallel_imap if short else map)(one, recordings)
         speakers, directions, matches = zip(
             *progress(results, "Recordings", len(recordings)), strict=True

@@ -26,6 +26,9 @@ SIZE_POWER = 0.75
 THRESHOLD_POSITION = 0.35
 
 _PRIOR_CLUSTERS = 2  # The prior on strangers' scores weighs as much as this many clusters.
+# With at most this many dimensions for each doubling of their number, vectors fill the space, and
+# leave no gaps even between speakers.
+_CROWDED_DIMENSIONS = 2
 _JUDGED_ITEMS, _CUTS = 1000, 64  # Cuts of the tree are tried on a logarithmic grid, with a sample.
 
 
@@ -52,8 +55,7 @@ def choose_threshold(scores: Floats, tree: Tree, scale: Scale, dimension: int) -
     """Choose it from the (n, n) scores of vectors of this `dimension`, and zero their diagonal."""
     size = len(scores)
     np.fill_diagonal(scores, 0)
-    if dimension <= 2 * np.log2(size):
-        # With so few dimensions, this many vectors leave no gaps even between speakers.
+    if dimension <= _CROWDED_DIMENSIONS * np.log2(size):
         threshold = scale.strangers
     else:
         items = sample_rows(size, _JUDGED_ITEMS)

@@ -17,7 +17,7 @@ class Tree:
 
     @classmethod
     def of(cls, scores: Floats) -> "Tree":
-        """From the upper triangle of (n, n) scores."""
+        """Build the tree by average linkage, from the upper triangle of (n, n) scores."""
         from scipy.cluster.hierarchy import linkage
         from scipy.spatial.distance import squareform
 

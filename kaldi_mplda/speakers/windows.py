@@ -19,6 +19,9 @@ _TOUCHING = 0.005  # Windows that share less than half a frame, in seconds, shar
 # With centred vectors, neighbouring windows are seldom more alike than this. Any excess is taken to
 # be an offset that all the vectors share.
 HIGHEST_LEVEL = 0.7
+# While windows share audio, each further shift takes about as much from their similarity as the
+# first did. They have stopped overlapping once a shift takes this many times less.
+_OVERLAP_END_RATIO = 3
 # Removing a larger offset would magnify rounding errors in vectors that hardly differ.
 _MOST_OFFSET = 0.9
 
@@ -49,14 +52,13 @@ def voices(scorer: Scorer, utterances: Utterances) -> tuple[Floats, Floats]:
 def assumed_times(directions: Floats) -> Floats:
     """Times (n, 2), in shifts, for windows of which only the order is known.
 
-    While windows share audio, each further shift takes about as much from their similarity as the
-    first did. The window ends where a shift takes less than a third of that.
+    The windows' length is estimated from how their similarity falls with their distance apart.
     """
     first = directions[: 8 * BLOCK_WINDOWS]
     similarities = [1.0]
     for lag in range(1, len(first) // 4):
         similarities.append(float(np.median(row_dots(first[:-lag], first[lag:]))))
-        if similarities[-2] - similarities[-1] <= (1 - similarities[1]) / 3:
+        if similarities[-2] - similarities[-1] <= (1 - similarities[1]) / _OVERLAP_END_RATIO:
             break
     return np.arange(len(directions))[:, None] + np.array([0.0, max(1, len(similarities) - 2)])
 

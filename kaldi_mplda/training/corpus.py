@@ -65,11 +65,10 @@ class Corpus:
         if not self.balanced:
             return weights
         # Speakers with one recording show nothing of how a voice varies, and do not set the limit.
-        # If the others are few, counts of 2 are added, so that no single speaker can set it.
-        repeat_counts = np.append(
+        several = np.append(
             counts[counts > 1], np.full(max(CLUSTER_SPEAKERS - (counts > 1).sum(), 0), 2)
         )
-        limit = np.quantile(repeat_counts, _LARGE_SPEAKER, method="lower")
+        limit = np.quantile(several, _LARGE_SPEAKER, method="lower")
         return weights * np.minimum(limit / counts, 1)[self.speakers]
 
     @property

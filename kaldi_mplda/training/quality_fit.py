@@ -23,6 +23,7 @@ def fit_quality(corpus: Corpus, centre: Floats, whitening: Floats) -> QualityMod
     single = whitening.T.astype(np.float32)
     y = map_rows(lambda x: directions(x, centre).astype(np.float32) @ single, utterances.vectors)
     cosines, usable = _own_speaker_cosines(scaled_to_length(y), speakers, corpus.recordings)
+    # A speaker's utterances are correlated, so it counts as the square root of their number.
     shares = 1 / np.sqrt(np.bincount(speakers))[speakers]
     shares /= shares.sum()
 
