@@ -195,7 +195,7 @@ def test_qualities_in_other_units_are_pointed_out(side):
 
     fuse(snr + 10, 3 * seconds)
     for factor in (100, 1000, 16000, 1 / 60):
-        with pytest.warns(DataWarning, match=f"{side} durations lie far .* against 2 to 20 "):
+        with pytest.warns(DataWarning, match=rf"{side} durations lie far .* against 2 to 20\."):
             fuse(snr, factor * seconds)
     with pytest.warns(DataWarning, match=f"{side} SNRs lie far"):
         fuse(snr + 60, seconds)
