@@ -1,6 +1,9 @@
 """Tables of audio: wav.scp, and archives of WAV files or of kaldiio's entries."""
 
+import logging
+import os
 import re
+import time
 from collections import UserDict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
@@ -29,8 +32,11 @@ from kaldi_mplda.parallel import num_threads, parallel_imap, thread_count
 from kaldi_mplda.processes import forked_imap
 from kaldi_mplda.progress import progress
 
+log = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
 
+_LOG_SECONDS = 10
 LEFT_OUT, _P_FLAG = "it is left out", "skipped because of the 'p' flag"
 
 
@@ -128,7 +134,18 @@ def map_recordings(
     in_turn = (parallel_imap if threads else map)(apply, entries)
     results = forked_imap(apply, listed) if listed and not threads else (each for each in in_turn)
     with closing(results):  # Closing the results ends the workers, whatever stops the caller.
-        yield progress(results, "recordings", len(listed) if listed else None)
+        total = len(listed) if listed else None
+        yield progress(_logged(results, total), "recordings", total)
+
+
+def _logged(results: Iterable[Result], total: int | None) -> Iterator[Result]:
+    """A job's log has no progress bar, so it gets a line now and then."""
+    last = time.monotonic()
+    for count, result in enumerate(results, 1):
+        yield result
+        if time.monotonic() - last >= _LOG_SECONDS and not os.isatty(2):
+            log.info("Done with %d%s recordings", count, f" of {total}" if total else "")
+            last = time.monotonic()
 
 
 def _script_entries(source: Rspecifier) -> Iterator[WaveEntry]:

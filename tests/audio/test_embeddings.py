@@ -101,6 +101,13 @@ def test_mistakes_get_one_error(toy, corpus, fails, arguments, message):
     assert message in fails(f"compute-embeddings {arguments}")
 
 
+def test_a_log_shows_the_progress(toy, corpus, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("kaldi_mplda.kaldi.wave_tables._LOG_SECONDS", 0)
+    monkeypatch.chdir(tmp_path)
+    assert PROGRAM.run(["extractor.onnx", "scp:wav.scp", "ark:out"]) == 0
+    assert "Done with 3 of 4 recordings" in capsys.readouterr().err
+
+
 def test_without_the_extra_one_line_says_how_to_install_it(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert PROGRAM.run(["--print-args=false", "net.onnx", "audio", "ark:out"]) == 255
