@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kaldi_mplda.arrays import Ints, group_sums
+from kaldi_mplda.arrays import Floats, Ints, group_sums
 from kaldi_mplda.errors import warn
 from kaldi_mplda.model.backend import MixtureBackend
 from kaldi_mplda.model.preprocessing import Preprocessing
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _FEWEST_PEOPLE = 5  # The mean of fewer would give their voices away.
 _DOMINANT_SHARE = 0.75  # Beside a voice with this share, the rest may be its own odd recordings.
-# A crowd has at least this share of the training data's spread, and this many recordings a voice.
+# A crowd has over this share of the training data's spread, and over this many recordings a voice.
 _CROWD_SPREAD, _CROWD_RECORDINGS = 0.85, 3
 _LABELLED_VECTORS = 40_000  # A larger labelled set is sampled.
 
@@ -68,8 +68,10 @@ def adapt(
     if speakers is None:
         if len(rows) < len(utterances):
             rows = pseudo_labels.neighbourhood_sample(backend, utterances, rows)
-        guesses, certainty = pseudo_labels.partitions(backend, sample := utterances.take(rows))
-        people = Corpus(sample, guesses[len(guesses) // 2], balanced=True)
+            people = Corpus(sample := utterances.take(rows), pseudo_labels.voices(backend, sample))
+        guesses, certainty = pseudo_labels.partitions(backend, people.utterances)
+        factors = _limit_voices(backend, people)
+        people = Corpus(people.utterances, guesses[len(guesses) // 2], factors=factors)
         counts = [guesses[cut].max() + 1 for cut in (0, -1)]
         log.info("Averaging over %d to %d speakers among %d vectors.", *counts, len(rows))
     adapted = posterior(backend, people, guesses, change, certainty)
@@ -107,9 +109,28 @@ def _people(backend: MixtureBackend, utterances: Utterances) -> Corpus:
     spread = backend.preprocessing.whiten(utterances.vectors).var(axis=0).sum()
     if _is_too_few(people) and spread > _CROWD_SPREAD * backend.ranges[1].prod():
         crowd = again(again(people, 1), 1)
-        if np.median(crowd.recording_counts[crowd.speakers]) >= _CROWD_RECORDINGS:
+        if _has_repeats(crowd):
             return crowd
     return people
+
+
+def _limit_voices(backend: MixtureBackend, voices: Corpus) -> Floats:
+    """What to scale each utterance by, so that no voice outweighs that of a typical recording.
+
+    The largest voice may be one agent, or a crowd that sounds alike. It counts toward what is
+    typical only if, about its own mean, it falls into groups as a crowd does.
+    """
+    counts = voices.recording_counts
+    sizes, largest = counts[voices.speakers], voices.speakers == counts.argmax()
+    own = voices.take(np.flatnonzero(largest))
+    centred = _recentred(backend, own, 1)
+    parts = Corpus(own.utterances, pseudo_labels.voices(centred, own.utterances))
+    typical = sizes if largest.all() or _has_repeats(parts) else sizes[~largest]
+    return np.minimum(np.median(typical) / sizes, 1)
+
+
+def _has_repeats(people: Corpus) -> bool:
+    return bool(np.median(people.recording_counts[people.speakers]) > _CROWD_RECORDINGS)
 
 
 def _is_too_few(people: Corpus, labelled: bool = False) -> bool:

@@ -26,12 +26,14 @@ class Corpus:
     """Raw utterances, and each one's speaker, numbered from 0.
 
     In a `balanced` corpus, someone who is in every call weighs no more than other frequent
-    speakers. Such a person would otherwise show in a model's means and axes.
+    speakers. Such a person would otherwise show in a model's means and axes. Guessed speakers
+    may split one person many times, so they come with `factors` that scale each one's weight.
     """
 
     utterances: Utterances
     speakers: Ints
     balanced: bool = False
+    factors: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.speakers)
@@ -46,7 +48,8 @@ class Corpus:
 
     def take(self, rows: Ints) -> "Corpus":
         speakers = np.unique(self.speakers[rows], return_inverse=True)[1]
-        return Corpus(self.utterances.take(rows), speakers, self.balanced)
+        factors = None if self.factors is None else self.factors[rows]
+        return Corpus(self.utterances.take(rows), speakers, self.balanced, factors)
 
     @cached_property
     def recordings(self) -> Ints:
@@ -62,6 +65,8 @@ class Corpus:
     def weights(self) -> Floats:
         """What each utterance counts for. The copies of a recording count once between them."""
         weights, counts = copy_weights(self.recordings), self.recording_counts
+        if self.factors is not None:
+            return weights * self.factors
         if not self.balanced:
             return weights
         # Speakers with one recording show nothing of how a voice varies, and do not set the limit.

@@ -86,20 +86,34 @@ def with_an_agent(data, speakers, share=0.3):
     return Utterances.joined([data, more]), np.r_[numbers, 0 * rows], calls[:50]
 
 
+def nearest_axis(model, vectors):
+    """The largest cosine between the vectors' mean and an axis of the model."""
+    axes = scaled_to_length(np.linalg.inv(model.backend.mixture.basis))
+    mean = scaled_to_length(model.transform(vectors.mean(axis=0))[None])
+    return abs(mean @ axes.T).max() / len(axes)
+
+
+@pytest.mark.parametrize("corpus", ["commands", "commonvoice"])
 @pytest.mark.parametrize("way", ["trained", "adapted", "adapted with labels"])
-def test_an_agent_who_is_in_every_call_does_not_show_in_the_model(shared, way):
+def test_an_agent_who_is_in_every_call_does_not_show_in_the_model(shared, way, corpus):
     judge = MixturePlda(alignment="vector").fit(*read_real(shared / "field/train", "campplus"))
-    data, speakers = read_real(shared / "real/commands/a", "campplus")
+    data, speakers = read_real(shared / f"real/{corpus}/a", "campplus")
     calls, numbers, agent = with_an_agent(data, speakers)
     if way == "trained":
         model = MixturePlda().fit(calls, numbers)
     else:
         model = judge.adapted(calls, speakers=numbers if "labels" in way else None)
-    centre, mixture = model.backend.preprocessing.centre, model.backend.mixture
+    centre = model.backend.preprocessing.centre
     plain_mean = np.asarray(calls.vectors).mean(axis=0)
     assert np.median(judge.score_matrix(plain_mean, agent)) > 4.6
     assert np.median(judge.score_matrix(centre, agent)) < 4.6
     # Nor may an axis of the model point at the agent, as the leading one otherwise would.
-    axes = scaled_to_length(np.linalg.inv(mixture.basis))
-    cosines = scaled_to_length(model.transform(agent.mean(axis=0))[None]) @ axes.T / len(axes)
-    assert abs(cosines).max() < 0.6
+    assert nearest_axis(model, agent) < 0.6
+
+
+def test_an_agent_with_over_half_of_the_recordings_is_no_axis_of_an_adapted_model(shared):
+    judge = MixturePlda(alignment="vector").fit(*read_real(shared / "field/train", "campplus"))
+    data, speakers = read_real(shared / "real/commonvoice/a", "campplus")
+    rows = np.unique(data.originals, return_index=True)[1]
+    calls, _, agent = with_an_agent(data.take(rows), np.asarray(speakers)[rows], share=0.6)
+    assert nearest_axis(judge.adapted(calls), agent) < 0.6
