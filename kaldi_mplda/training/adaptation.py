@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _FEWEST_PEOPLE = 5  # The mean of fewer would give their voices away.
 _DOMINANT_SHARE = 0.75  # Beside a voice with this share, the rest may be its own odd recordings.
-# A crowd has over this share of the training data's spread, and over this many recordings a voice.
+# A crowd has at least this share of the training data's spread, and this many recordings a voice.
 _CROWD_SPREAD, _CROWD_RECORDINGS = 0.85, 3
 _LABELLED_VECTORS = 40_000  # A larger labelled set is sampled.
 
@@ -109,7 +109,7 @@ def _people(backend: MixtureBackend, utterances: Utterances) -> Corpus:
     spread = backend.preprocessing.whiten(utterances.vectors).var(axis=0).sum()
     if _is_too_few(people) and spread > _CROWD_SPREAD * backend.ranges[1].prod():
         crowd = again(again(people, 1), 1)
-        if _has_repeats(crowd):
+        if _typical_size(crowd) >= _CROWD_RECORDINGS:
             return crowd
     return people
 
@@ -118,19 +118,21 @@ def _limit_voices(backend: MixtureBackend, voices: Corpus) -> Floats:
     """What to scale each utterance by, so that no voice outweighs that of a typical recording.
 
     The largest voice may be one agent, or a crowd that sounds alike. It counts toward what is
-    typical only if, about its own mean, it falls into groups as a crowd does.
+    typical only if, about its own mean, it falls into groups nearly as large as the other voices.
     """
     counts = voices.recording_counts
     sizes, largest = counts[voices.speakers], voices.speakers == counts.argmax()
     own = voices.take(np.flatnonzero(largest))
     centred = _recentred(backend, own, 1)
     parts = Corpus(own.utterances, pseudo_labels.voices(centred, own.utterances))
-    typical = sizes if largest.all() or _has_repeats(parts) else sizes[~largest]
-    return np.minimum(np.median(typical) / sizes, 1)
+    others = _typical_size(voices.take(np.flatnonzero(~largest))) if not largest.all() else 0
+    is_crowd = _typical_size(parts) > max(others / 2, _CROWD_RECORDINGS)
+    return np.minimum((_typical_size(voices) if is_crowd or not others else others) / sizes, 1)
 
 
-def _has_repeats(people: Corpus) -> bool:
-    return bool(np.median(people.recording_counts[people.speakers]) > _CROWD_RECORDINGS)
+def _typical_size(people: Corpus) -> float:
+    """How many recordings the voice of the median utterance has."""
+    return float(np.median(people.recording_counts[people.speakers]))
 
 
 def _is_too_few(people: Corpus, labelled: bool = False) -> bool:
