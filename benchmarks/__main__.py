@@ -12,7 +12,9 @@ from pathlib import Path
 import kaldi_mplda
 from benchmarks import (
     audio,
+    diarization,
     evaluation,
+    extraction,
     features,
     identification,
     in_memory,
@@ -30,9 +32,12 @@ SUITES: dict[str, Callable[[Workshop], Iterable[Row]]] = {
     "training": training.rows,
     "python": in_memory.rows,
     "identification": identification.rows,
+    "diarization": diarization.rows,
     "audio": lambda shop: audio.rows(shop.folder),
+    "extraction": lambda shop: extraction.rows(shop.folder),
     "evaluation": lambda shop: evaluation.rows(shop.folder) + evaluation.fifty_million(shop.folder),
     "shapes": scoring.other_shapes,
+    "other-training": training.other_rows,
     "scaling": scaling.rows,
     "large": large.rows,
     "limits": limits.rows,

@@ -46,7 +46,7 @@ def rows(shop: Workshop) -> Iterator[Row]:
         )
         return time_command(command, shop.folder)
 
-    short, model = meeting(shop, 15, 8), shop.model("default", "")
+    short, model = meeting(shop, 15, 8), shop.model()
     reco2utt = shop.recording(short)
     kaldi = time_kaldi(
         f"ivector-plda-scoring-dense {shop.model('plda')} {reco2utt} ark:{short}/ivector.ark "

@@ -17,7 +17,7 @@ from kaldi_mplda.simulation import Sample
 
 def rows(main: Workshop) -> Iterator[Row]:
     shop = Workshop(main.folder / "identification", 256, n_training_speakers=1000)
-    model = MixturePlda.load(shop.folder / shop.model("default", ""))
+    model = MixturePlda.load(shop.folder / shop.model())
     job = Job(shop.singles("gallery", 100_000), shop.singles("tests", 10_000), "")
     people, tests = shop.samples[job.enroll], shop.samples[job.test]
     cohort = shop.training_data().take(slice(5000))

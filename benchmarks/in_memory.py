@@ -20,7 +20,6 @@ def rows(shop: Workshop) -> Iterator[Row]:
     product = time_call(lambda: left @ right.T, 10)
     yield Row("Python: score_matrix, top-1", top, "one float64 product", product, 1 / 1.5)
     yield Row("Python: score_matrix, exact", exact, "one float64 product", product, 1 / 6)
-    yield Row("Python: score_matrix, top-1", top, "exact", exact)
 
     x, snr = many.vectors, many.snr
     listed = partial(

@@ -42,9 +42,9 @@ def rows(shop: Workshop) -> Iterator[Row]:
             lambda size: recording(size, "score-dense"),
         ),
         (
-            "diarization of {:,} segments",
+            "diarization of {:,} segments by a threshold",
             limits.MAX_CLUSTERED_SEGMENTS,
-            lambda size: recording(size, "cluster"),
+            lambda size: recording(size, "cluster --threshold=0"),
         ),
     ]
     for work, limit, run in jobs:

@@ -17,25 +17,25 @@ def beside_kaldi(shop: Workshop, work: str, job: Job, *aims: float) -> Row:
 
 
 def main_rows(shop: Workshop) -> Iterator[Row]:
-    dense, folder = dense_job(shop), shop.folder
-    first = beside_kaldi(shop, "dense list, K = 3, exact", dense, 50)
-    yield first
-    yield beside_kaldi(shop, "sparse list, K = 3, exact", sparse_job(shop), 5.5, 550)
-
+    dense, sparse, folder = dense_job(shop), sparse_job(shop), shop.folder
+    full = shop.model("full", "--shrink=none")
     cohort = shop.singles("cohort", 5000)
     with_cohort = f"--cohort=ark:{cohort}/ivector.ark --cohort-utt2snr=ark:{cohort}/utt2snr"
+
+    yield (first := beside_kaldi(shop, "dense list", dense, 50))
     for work, command, target in [
-        ("dense list, top-1", dense.ours("k3", "--top-n=1"), 0),
-        ("dense list, the default model", dense.ours(shop.model("default", "")), 30),
-        ("dense list, every shrinkage step on", dense.ours(shop.fullest_model()), 30),
-        ("dense list, cohort of 5,000", dense.ours("k3", with_cohort), 15),
+        ("dense list, cohort of 5,000", dense.ours(shop.model(), with_cohort), 15),
+        ("dense list, full covariances", dense.ours(full), 35),
         ("dense list, Kaldi's own model", dense.ours("plda"), 0),
     ]:
         yield Row(work, time_command(command, folder), KALDI, first.peer, target)
-
-    yield _pooled(shop, "dense list, 1 to 10 enrolment utterances", "k3", dense.test)
-    yield from _archives(shop)
-    yield from _diarization(shop)
+    yield (first := beside_kaldi(shop, "sparse list", sparse, 6.5, 450))
+    ours = time_command(sparse.ours(full), folder)
+    yield Row("sparse list, full covariances", ours, KALDI, first.peer, 3)
+    yield beside_kaldi(shop, "one enrolment, a million tests", dense_job(shop, 1, 1_000_000), 6)
+    wide = Workshop(folder / "d1024", 1024, n_training_speakers=1200)
+    work = "sparse list of 30,000 vectors, D = 1,024"
+    yield beside_kaldi(wide, work, sparse_job(wide, 30_000), 4)
     yield from _start_up(shop)
 
 
@@ -76,7 +76,7 @@ def _diarization(shop: Workshop) -> Iterator[Row]:
     lines = (f"call{i} {' '.join(keys[500 * i : 500 * (i + 1)])}\n" for i in range(200))
     (shop.folder / "reco2utt").write_text("".join(lines))
     rest = f"ark:reco2utt ark:{calls}/ivector.ark ark:matrices"
-    ours = f"ivector-mplda-score-dense --utt2snr=ark:{calls}/utt2snr k3 {rest}"
+    ours = f"ivector-mplda-score-dense --utt2snr=ark:{calls}/utt2snr {shop.model()} {rest}"
     yield Row(
         "200 recordings of 500 segments",
         time_command(ours, shop.folder),
@@ -89,7 +89,7 @@ def _diarization(shop: Workshop) -> Iterator[Row]:
 def _start_up(shop: Workshop) -> Iterator[Row]:
     peer = time_command("python -c 'import numpy'", shop.folder, repeats=10)
     for work, command in [
-        ("100 trials", dense_job(shop, 10, 10).ours("k3")),
+        ("100 trials", dense_job(shop, 10, 10).ours(shop.model())),
         ("--help", "ivector-mplda-score --help"),
     ]:
         yield Row(work, time_command(command, shop.folder, 10), "importing NumPy", peer, 0.2)
@@ -97,7 +97,7 @@ def _start_up(shop: Workshop) -> Iterator[Row]:
 
 def other_shapes(shop: Workshop) -> Iterator[Row]:
     """Shapes away from the main workloads. Dense lists here have a million trials."""
-    for dimension in (192, 512, 1024):
+    for dimension in (192, 512):
         other = Workshop(shop.folder / f"d{dimension}", dimension, n_training_speakers=1200)
         yield beside_kaldi(other, f"dense list, D = {dimension}", dense_job(other, 500, 2000))
         work = f"sparse list of 30,000 vectors, D = {dimension}"
@@ -106,14 +106,13 @@ def other_shapes(shop: Workshop) -> Iterator[Row]:
     three = beside_kaldi(shop, "dense list, D = 200", job)
     yield three
     for size in (2, 8):
-        model = shop.model(f"k{size}", f"--shrink=none --num-components={size}")
+        model = shop.model(f"k{size}", f"--num-components={size}")
         ours = time_command(job.ours(model), shop.folder)
         yield Row(f"dense list, K = {size}", ours, KALDI, three.peer)
     piped = Job(job.enroll, job.test, f"cat {job.trials} |", "ark:cat {}/ivector.ark |")
     yield beside_kaldi(shop, "dense list, pipes", piped)
     yield beside_kaldi(shop, "dense list, shuffled", dense_job(shop, 500, 2000, shuffled=True))
     yield beside_kaldi(shop, "dense list, long keys", dense_job(shop, 500, 2000, long_keys=True))
-    yield beside_kaldi(shop, "one enrolment, a million tests", dense_job(shop, 1, 1_000_000), 4)
     sparse = sparse_job(shop)
     two_tables = replace(sparse, test=f"./{sparse.test}")
     separate = beside_kaldi(shop, "sparse list, each side read separately", two_tables)
@@ -122,4 +121,10 @@ def other_shapes(shop: Workshop) -> Iterator[Row]:
     ours = time_command(sparse.ours(hard), shop.folder)
     yield Row("sparse list, the hard decision", ours, KALDI, separate.peer)
     yield _pooled(shop, "dense list of speakers, K = 8", "k8", job.test)
-    yield _pooled(shop, "sparse list of 14,500 speakers", "k3", sparse.test, sparse.test, 580_000)
+    work = "sparse list of 14,500 speakers"
+    yield _pooled(shop, work, shop.model(), sparse.test, sparse.test, 580_000)
+    yield _pooled(shop, "dense list of speakers", shop.model(), job.test)
+    ours = time_command(job.ours(shop.fullest_model()), shop.folder)
+    yield Row("dense list, every optional step on", ours, KALDI, three.peer)
+    yield from _archives(shop)
+    yield from _diarization(shop)

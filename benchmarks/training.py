@@ -31,21 +31,25 @@ def rows(shop: Workshop) -> Iterator[Row]:
     for dimension in (512, 1024):
         small = Workshop(shop.folder / f"small{dimension}", dimension)
         small.data("train", np.full(250, 22))
-        yield default_beside_kaldi(small, f"5,500 × {dimension:,}", 1 / 10, megabytes=2048)
+        yield default_beside_kaldi(small, f"5,500 × {dimension:,}", 1 / 3, megabytes=2048)
+
+
+def other_rows(shop: Workshop) -> Iterator[Row]:
     yield from _plain(shop)
     yield _calibration(shop)
+    given = f"--utt2snr=ark:train/utt2snr {shop.model()} scp:train/ivector.scp"
+    clustering = time_command(f"ivector-mplda-cluster {given} ark:out", shop.folder, 1)
+    training = time_command(f"{TRAIN} {TRAINING_DATA} out", shop.folder)
+    yield Row("clustering 205,000 vectors", clustering, "training on them", training, 0, 4096)
 
 
 def _xvectors(shop: Workshop) -> Iterator[Row]:
     shop.training_data()
-    training = default_beside_kaldi(shop, "205,000 × 512", 1, megabytes=1229)
+    training = default_beside_kaldi(shop, "205,000 × 512", 1 / 0.6, megabytes=1229)
     yield training
     given = "--utt2snr=ark:train/utt2snr default scp:train/ivector.scp"
-    for work, command, target in [
-        ("adapting to 205,000 × 512", f"ivector-mplda-adapt {given} out", 1),
-        ("clustering 205,000 × 512", f"ivector-mplda-cluster {given} ark:out", 0),
-    ]:
-        yield Row(work, time_command(command, shop.folder), "training", training.ours, target, 4096)
+    adapting = time_command(f"ivector-mplda-adapt {given} out", shop.folder)
+    yield Row("adapting to 205,000 × 512", adapting, "training", training.ours, 1, 4096)
     shutil.rmtree(shop.folder)
 
 

@@ -60,9 +60,10 @@ class Workshop:
 
     def on_recording(self, program: str, count: int) -> str:
         """The command that scores or clusters one recording of `count` segments."""
-        table, model = self.singles(f"v{count}", count), self.model("default", "")
+        table, model = self.singles(f"v{count}", count), self.model()
         reco2utt = self.recording(table)
-        rest = f"--reco2utt={reco2utt} {model}" if program == "cluster" else f"{model} {reco2utt}"
+        clustering = program.startswith("cluster")
+        rest = f"--reco2utt={reco2utt} {model}" if clustering else f"{model} {reco2utt}"
         return (
             f"ivector-mplda-{program} --utt2snr=ark:{table}/utt2snr {rest} "
             f"ark:{table}/ivector.ark ark:/dev/null"
@@ -72,7 +73,7 @@ class Workshop:
         sizes = np.random.default_rng(0).integers(21, 62, self.n_training_speakers)
         return self.samples[self.data("train", sizes)]
 
-    def model(self, name: str = "k3", options: str = "--shrink=none") -> str:
+    def model(self, name: str = "default", options: str = "") -> str:
         """Train a model once. "plda" is Kaldi's."""
         if not (self.folder / name).exists():
             self.training_data()
@@ -81,7 +82,7 @@ class Workshop:
         return name
 
     def fullest_model(self) -> str:
-        """The dearest model to score with that --shrink=auto can choose."""
+        """The dearest model to score with that the options can make."""
         steps = "--power=0.7 --local-centring=0.7 --local-whitening=0.15 --crowding=0.05"
         return self.model("fullest", f"--shrink=none {steps}")
 

@@ -290,11 +290,6 @@ def copy_weights(numbers: Ints) -> Floats:
     return 1 / np.bincount(numbers)[numbers]
 
 
-def is_dominated(speakers: Ints) -> bool:
-    """Whether one speaker has most of the vectors, so that their mean would stand for that one."""
-    return bool(2 * np.bincount(speakers).max() > len(speakers))
-
-
 def noise_share(snr: Floats) -> Floats:
     """The noise's share of the amplitude, 1 / (1 + 10^(SNR / 20)).
 
