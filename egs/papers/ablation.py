@@ -18,13 +18,12 @@ KALDI, AS_NORM, DEFAULT = "Kaldi", "cosine with AS-norm", "default"
 
 
 def measure(data: Dataset, report: Report, arguments: Namespace) -> None:
-    train, untimed, bare = data.train, data.without("utt2dur"), data.without("utt2dur", "utt2snr")
+    train, bare = data.train, data.without("utt2dur", "utt2snr")
     kaldi, default = KaldiPlda(train, report.path(data.label, "kaldi")), train.fit()
     systems = {  # Each has its data, its model and its scoring options.
         AS_NORM: (data, COSINE, train.as_norm()),
         DEFAULT: (data, default, {}),
         "default with a cohort": (data, default, train.as_cohort()),
-        "no durations": (untimed, untimed.train.fit(), {}),
         "no audio": (bare, bare.train.fit(alignment="vector"), {}),
         "one component": (data, train.fit_one_component(default), {}),
         "`--covariance=full`": (data, train.fit(covariance="full"), {}),

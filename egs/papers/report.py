@@ -75,7 +75,8 @@ def parser(description: str | None, options: Sequence[str] = ()) -> argparse.Arg
         "sets",
         nargs="+",
         metavar="DATA NAME",
-        help="a folder with train/, enroll/, test/ and trials[.gz], where each has NAME.ark",
+        help="a folder with trials[.gz], trials_multi[.gz] or both, and train/, enroll/ and test/, "
+        "which each have NAME.ark, utt2snr, utt2spk and, where known, utt2dur and utt2uniq",
     )
     result.add_argument("output", type=Path, help="a new folder for the tables and plots")
     if "corpora" in options:
