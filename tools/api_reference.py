@@ -16,6 +16,7 @@ MODULES = {
         *(name for name in kaldi_mplda.__all__ if name != "MixturePlda"),
     ],
     "kaldi_mplda.audio": kaldi_mplda.audio.__all__,
+    "kaldi_mplda.extraction.from_audio": ["from_audio"],
     "kaldi_mplda.scores.metrics": ["compute_metrics", "operating_points"],
     "kaldi_mplda.scores.comparison": ["compare_systems"],
     "kaldi_mplda.scores.identification": ["evaluate_identification"],
@@ -26,7 +27,7 @@ MODULES = {
     "kaldi_mplda.kaldi.tables": ["read_floats"],
     "kaldi_mplda.simulation": ["Simulator"],
 }
-INTERNAL = {"backend", "from_backend", "with_columns", "check_snr", "joined", "view"}
+INTERNAL = {"backend", "from_backend", "with_columns", "check_snr", "joined", "view", "embed_spans"}
 
 
 def call(name: str, thing: Any) -> str:
