@@ -42,8 +42,10 @@ def mean_eers(runs):
     return [mean(system) for system in zip(*map(eers, runs), strict=True)]
 
 
-def code(language):
-    return re.search(rf"```{language}\n(.*?)```", README, re.S)[1]
+def code(language, way_in):
+    """The blocks of code under one of the README's ways in, which start in bold."""
+    section = README.split(f"**{way_in}")[1].split("\n**")[0]
+    return "".join(re.findall(rf"```{language}\n(.*?)```", section, re.S))
 
 
 @pytest.fixture
@@ -128,13 +130,14 @@ train, speakers, unlabelled = known.vectors, known.speakers, new.vectors
 enroll, test = new.vectors[::4], new.vectors[1::4]
 """
     check = "assert scores.diagonal().mean() > 0 > scores.mean()"
-    sh(f"{sys.executable} -", stdin=(arrays + code("python") + check).encode())
+    sh(f"{sys.executable} -", stdin=(arrays + code("python", "From embeddings") + check).encode())
 
 
 def test_the_way_in_from_audio(sh, tmp_path):
     write_network(tmp_path / "extractor.onnx")
     write_speakers(tmp_path / "speakers")
-    for take, name in enumerate(("calls/ann.wav", "calls/caller.wav", "meeting.flac")):
+    for take, name in enumerate(("ann.flac", "call.flac", "meeting.flac")):
         write_voice(tmp_path / name, 50, take)
-    assert re.search(rb"^ann caller -?\d", sh(code("bash")).stdout, re.M)
+    sh(re.sub("pip install .*", "", code("sh", "From audio")))
     assert (tmp_path / "rttm").read_text().startswith("SPEAKER meeting ")
+    assert float(sh(f"{sys.executable} -", stdin=code("python", "From audio").encode()).stdout) > 0
