@@ -18,6 +18,11 @@ from kaldi_mplda.progress import progress
 
 _CACHE_BYTES = 128 << 20  # Each process keeps this much noise.
 _BLOCK = 256  # This many samples of noise are judged together as sound or silence.
+# A silent block spans no more than a codec's idle pattern, with full scale at 1. It also spans this
+# many times less than the loudest block, so that a faint recording still counts as sound.
+_SILENT_WIDTH, _SILENT_RATIO = 0.002, 10
+# A stretch with no more than this share of sound would leave much of the speech clean.
+_LEAST_SOUND = 0.5
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ class NoiseMixer:
         taken = sounds[offset // _BLOCK :][:count]
         if not sounds.any() or (self._offset is not None and offset < spare and not taken.any()):
             return None
-        if self._offset is not None or not spare or taken.mean() > 0.5:
+        if self._offset is not None or not spare or taken.mean() > _LEAST_SOUND:
             return offset
         # Draw again, among the stretches with over half as much sound as the best has.
         totals = np.concatenate([[0], np.cumsum(sounds)])
@@ -112,7 +117,7 @@ def _sounds(noise: Floats) -> Bools:
     """Mark the blocks that are not silence, which is both faint and far below the loudest."""
     starts = np.arange(0, len(noise), _BLOCK)
     widths = np.maximum.reduceat(noise, starts) - np.minimum.reduceat(noise, starts)
-    return widths > min(0.002, widths.max(initial=0) / 10)
+    return widths > min(_SILENT_WIDTH, widths.max(initial=0) / _SILENT_RATIO)
 
 
 def _as_ranges(snr: float | Sequence[float] | SnrRange) -> list[SnrRange]:

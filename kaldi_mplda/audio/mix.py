@@ -18,6 +18,13 @@ from kaldi_mplda.audio.snr import MAX_SNR
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.parallel import serial_blas
 
+# Dither and a codec's idle pattern span at most this many steps of 16 bits, and take at most this
+# many values.
+_IDLE_STEPS, _IDLE_VALUES = 64, 9
+# Means over blocks this short follow a drifting DC offset, and average speech away.
+_DC_BLOCKS_PER_SECOND = 10
+_DC_ENERGY_RATIO = 5  # An offset with over one part in this many of the energy can move a level.
+
 
 class SilentNoise(InputError):
     """A stretch of noise that no gain can bring to a level."""
@@ -71,7 +78,7 @@ def is_silence(samples: Floats) -> bool:
     within a few steps of 16 bits and take few values, while a faint recording takes many."""
     if not len(samples) or (width := np.ptp(samples)) < 1e-7:
         return True
-    return bool(width <= 64 / FULL_SCALE) and len(np.unique(samples)) <= 9
+    return bool(width <= _IDLE_STEPS / FULL_SCALE) and len(np.unique(samples)) <= _IDLE_VALUES
 
 
 def check_snr(snr: float) -> None:
@@ -81,9 +88,10 @@ def check_snr(snr: float) -> None:
 
 def _band(samples: Floats, rate: int) -> Iterator[Floats]:
     """FaNT's filter, which also takes out a DC offset if that is large enough to move a level."""
-    size = min(rate // 10, len(samples))
+    size = min(rate // _DC_BLOCKS_PER_SECOND, len(samples))
     sums = samples[: len(samples) // size * size].reshape(-1, size) @ np.ones(size, np.float32)
-    return g712_pieces(samples, rate, centred=bool(sums @ sums / size > samples @ samples / 5))
+    has_offset = sums @ sums / size > samples @ samples / _DC_ENERGY_RATIO
+    return g712_pieces(samples, rate, centred=bool(has_offset))
 
 
 def _stretch(noise: Floats, offset: int, length: int) -> Floats:

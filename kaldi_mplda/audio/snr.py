@@ -3,6 +3,10 @@
 After the G.712 filter, S is the P.56 active level of the whole utterance, noise included, and N
 is the level of its pauses. SNR = S - N. The paper leaves open whether N is an active or an RMS
 level; we take the RMS, because the active level of a short or quiet stretch drops to -100.
+
+The reading is not the SNR that a copy was mixed at. S includes the noise, which raises the reading
+near 0 dB, and below about 16 dB the noise keeps the voltmeter active in the pauses, which lowers
+it.
 """
 
 from collections.abc import Sequence
