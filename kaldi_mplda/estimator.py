@@ -1,4 +1,4 @@
-"""`MixturePlda`: the one front to training and scoring, for Python callers and the commands."""
+"""`MixturePlda`: training, adaptation and scoring on arrays."""
 
 import os
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""`Extractor`: the one front to a speaker network, for Python callers and the commands."""
+"""`Extractor`: vectors, SNRs and durations from a speaker network in an ONNX file."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
