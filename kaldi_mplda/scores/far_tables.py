@@ -8,7 +8,8 @@ from kaldi_mplda.errors import warn
 # Speech from another source stays within these margins of the range that was seen. A table in other
 # units, such as frames or samples, does not.
 _FAR_DB, _FAR_DURATION_RATIO = 6.0, 4.0
-MANY = 5  # The median of fewer values varies more, so it gets twice the margin.
+# The median of fewer values varies more, so it gets twice the margin.
+STEADY_MEDIAN_SIZE = 5
 
 
 def warn_of_far_snrs(subject: str, snr: Floats, span: Floats, seen: str) -> None:
@@ -33,5 +34,8 @@ def warn_of_far_durations(subject: str, durations: Floats, span: Floats, seen: s
 def _far_median(values: Floats, span: Floats, margin: float) -> float | None:
     if not len(known := np.sort(values[~np.isnan(values)])):
         return None
-    middle, margin = float(known[len(known) // 2]), margin * (2 if len(known) < MANY else 1)
+    middle, margin = (
+        float(known[len(known) // 2]),
+        margin * (2 if len(known) < STEADY_MEDIAN_SIZE else 1),
+    )
     return None if span[0] - margin <= middle <= span[1] + margin else middle

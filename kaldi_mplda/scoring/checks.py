@@ -7,7 +7,11 @@ from kaldi_mplda.errors import InputError, naming, warn
 from kaldi_mplda.linalg import scaled_to_length
 from kaldi_mplda.model.backend import Backend, MixtureBackend
 from kaldi_mplda.model.preprocessing import Preprocessing
-from kaldi_mplda.scores.far_tables import MANY, warn_of_far_durations, warn_of_far_snrs
+from kaldi_mplda.scores.far_tables import (
+    STEADY_MEDIAN_SIZE,
+    warn_of_far_durations,
+    warn_of_far_snrs,
+)
 from kaldi_mplda.utterances import Utterances
 
 _SAMPLE = 200
@@ -37,7 +41,7 @@ def check_utterances(backend: Backend, utterances: Utterances, side: str) -> Non
                 raise InputError(f"the posteriors have {found} weights, not the model's {size}")
     if not isinstance(backend, MixtureBackend):
         return
-    few = len(utterances) < MANY
+    few = len(utterances) < STEADY_MEDIAN_SIZE
     lengths = _lengths(backend.preprocessing, utterances.vectors, _SAMPLE)
     if not lengths.max() < _LONGEST:
         raise InputError(f"{name}: the vectors are far too large for this model")

@@ -103,11 +103,13 @@ def _people(backend: MixtureBackend, utterances: Utterances) -> Corpus:
         return Corpus(utterances, pseudo_labels.voices(moved, utterances))
 
     people = Corpus(utterances, pseudo_labels.voices(backend, utterances))
-    people = again(people, 1 - 1 / people.effective_speakers)
+    if not _is_dominated(people):
+        people = again(people, 1 - 1 / _head_count(people))
     # A crowd that is far away still looks like one voice. Unlike one person, it spreads as widely
     # as the training data, and most of its recordings have others like them.
     spread = backend.preprocessing.whiten(utterances.vectors).var(axis=0).sum()
-    if _is_too_few(people) and spread > _CROWD_SPREAD * backend.ranges[1].prod():
+    usual = backend.ranges[1].prod()  # This is 0 if an imported model does not know it.
+    if _is_too_few(people) and 0 < _CROWD_SPREAD * usual < spread:
         crowd = again(again(people, 1), 1)
         if _typical_size(crowd) >= _CROWD_RECORDINGS:
             return crowd
@@ -135,11 +137,23 @@ def _typical_size(people: Corpus) -> float:
     return float(np.median(people.recording_counts[people.speakers]))
 
 
+def _head_count(people: Corpus) -> float:
+    """The number of equal voices whose mean would be as certain.
+
+    The largest voice counts as a typical other one, and a few odd recordings add almost nothing.
+    """
+    counts = people.recording_counts
+    others = counts[people.speakers[people.speakers != counts.argmax()]]
+    sizes = np.minimum(counts, np.median(others) if len(others) else 1)
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
+
+
+def _is_dominated(people: Corpus) -> bool:
+    return bool(people.recording_counts.max() > _DOMINANT_SHARE * people.recording_counts.sum())
+
+
 def _is_too_few(people: Corpus, labelled: bool = False) -> bool:
-    dominated = people.recording_counts.max() > _DOMINANT_SHARE * people.recording_counts.sum()
-    return (dominated and not labelled) or replace(
-        people, balanced=True
-    ).effective_speakers < _FEWEST_PEOPLE
+    return (_is_dominated(people) and not labelled) or _head_count(people) < _FEWEST_PEOPLE
 
 
 def _change(backend: MixtureBackend, people: Corpus) -> float:

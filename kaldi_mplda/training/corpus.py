@@ -76,12 +76,6 @@ class Corpus:
         limit = np.quantile(several, _LARGE_SPEAKER, method="lower")
         return weights * np.minimum(limit / counts, 1)[self.speakers]
 
-    @property
-    def effective_speakers(self) -> float:
-        """The number of equally weighted speakers whose mean would have the same variance."""
-        weights = np.bincount(self.speakers, self.weights)
-        return float(weights.sum() ** 2 / (weights @ weights))
-
     def sample_rows(self, n_speakers: int = _SAMPLE_SPEAKERS, n_each: int | None = None) -> Ints:
         """At most `n_each` utterances of at most `n_speakers` speakers, speaker by speaker.
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kaldi_mplda import DataWarning, MixturePlda, Utterances
+from kaldi_mplda.kaldi.vectors import read_vectors
 from kaldi_mplda.linalg import scaled_to_length
 from kaldi_mplda.model.local_steps import _imaginary_speakers
 from kaldi_mplda.scores.metrics import compute_metrics
@@ -117,3 +118,21 @@ def test_an_agent_with_over_half_of_the_recordings_is_no_axis_of_an_adapted_mode
     rows = np.unique(data.originals, return_index=True)[1]
     calls, _, agent = with_an_agent(data.take(rows), np.asarray(speakers)[rows], share=0.6)
     assert nearest_axis(judge.adapted(calls), agent) < 0.6
+
+
+def test_one_persons_overlapping_windows_are_no_crowd_to_an_imported_model(shared):
+    folder = shared / "meetings/es2005a"
+    model, table = MixturePlda.load(folder), read_vectors(f"ark:{folder}/raw.ark")
+    vectors = table.values
+    speakers = model.cluster(vectors, recording=True)
+    for speaker in np.argsort(np.bincount(speakers))[:3]:
+        with pytest.warns(DataWarning, match="fewer than 5 speakers"):
+            model.adapted(vectors[speakers == speaker])
+
+
+def test_a_few_odd_recordings_do_not_make_four_people_five():
+    simulator = Simulator(30, contrast=10)
+    train, few = simulator.sample([8] * 200), simulator.sample([60] * 4 + [1] * 6)
+    model = MixturePlda().fit(train.vectors, train.speakers, train.snr)
+    with pytest.warns(DataWarning, match="fewer than 5 speakers"):
+        model.adapted(few.vectors, few.snr, speakers=few.speakers)
