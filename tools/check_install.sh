@@ -31,7 +31,9 @@ run_demo wheel
 
 # The tests, away from the source, so that they import the wheel.
 mkdir tree
-cp -R "$checkout"/{tests,docs,benchmarks,pyproject.toml} tree
+cp -R "$checkout"/{tests,docs,benchmarks,utils,pyproject.toml} tree
+mkdir tree/egs
+cp -R "$checkout/egs/papers" tree/egs
 [ ! -d "$checkout/../shared" ] || ln -s "$checkout/../shared" shared
 cd tree
 ../wheel/bin/pytest -q --disable-warnings --numprocesses=auto --maxprocesses=8 --ignore=tests/{recipes,project}

@@ -205,7 +205,7 @@ def _open_gallery(options: SimpleNamespace, name: str) -> "GalleryFile | None":
 
 def _read_gallery(file: "GalleryFile") -> tuple[Keys, Utterances, Ints]:
     """The speakers' keys, their utterances, and the speaker of each."""
-    from kaldi_mplda.formats.speaker_folder import table_key
+    from kaldi_mplda.formats.table_keys import table_key
 
     if not (contents := file.read()):
         raise InputError(f"{file.name}: the gallery is empty")

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from kaldi_mplda.errors import InputError, warn
-from kaldi_mplda.formats.speaker_folder import table_key
+from kaldi_mplda.formats.table_keys import table_key
 from kaldi_mplda.formats.wave import AUDIO_START
 
 # This includes formats that we cannot decode, so that their files are named when they are left out.

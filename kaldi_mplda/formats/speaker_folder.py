@@ -12,7 +12,6 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,8 +24,8 @@ import numpy as np
 from kaldi_mplda.arrays import Floats
 from kaldi_mplda.errors import InputError
 from kaldi_mplda.formats.joins import Grouping, join_tables, read_usable_vectors
+from kaldi_mplda.formats.table_keys import table_key
 from kaldi_mplda.kaldi.objects import BINARY_MARK, array_pieces
-from kaldi_mplda.limits import MAX_KEY_BYTES
 from kaldi_mplda.utterances import LabelledSpeakers, Speakers, recordings
 
 VERSION = 1
@@ -40,8 +39,6 @@ _TABLES = {
     "posteriors": "posteriors.ark",
 }
 _OWN_FILES = {_VECTORS, _SPEAKERS, _MANIFEST, *_TABLES.values()}
-_LONGEST_NAME = (MAX_KEY_BYTES - 20) // 4  # This is in characters; a key adds a number to it.
-_JOINERS = "\u200c\u200d"  # They are not printable, but some scripts need them.
 
 Files = Mapping[str, Iterable[bytes | memoryview]]
 
@@ -96,21 +93,6 @@ def read_speakers(folder: str) -> tuple[LabelledSpeakers | None, str]:
         return LabelledSpeakers.of(speakers, labels), state
     except TypeError:
         raise InputError(f"{path}: the labels must be all text, or all numbers") from None
-
-
-def table_key(label: object) -> str:
-    """A label as a Kaldi key. What a key cannot hold is escaped as in a URL: `Given%20Family`."""
-
-    def escaped(match: re.Match[str]) -> str:
-        if match[0] in _JOINERS or (match[0] not in " %[" and match[0].isprintable()):
-            return match[0]
-        return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogatepass"))
-
-    text = os.fsdecode(label) if isinstance(label, bytes) else str(label)
-    name = re.sub(r"%(?=[0-9A-F]{2})|^\[|[^!-~]", escaped, text)
-    if not 0 < len(name) <= _LONGEST_NAME:
-        return f"{name[:100]}%-{hashlib.sha256(name.encode()).hexdigest()[:32]}"
-    return name
 
 
 @contextmanager
