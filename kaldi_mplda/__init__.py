@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kaldi_mplda.scores.fusion import Fusion, fit_fusion
     from kaldi_mplda.utterances import Utterances
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DataWarning",
     "Diarization",
