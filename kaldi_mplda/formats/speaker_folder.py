@@ -8,7 +8,6 @@ as finished, and then moves the tables into place. If it is stopped, the next sa
 or completes it, so there is always one whole state, and no copy outlives the next use.
 """
 
-import fcntl
 import hashlib
 import json
 import os
@@ -98,6 +97,8 @@ def read_speakers(folder: str) -> tuple[LabelledSpeakers | None, str]:
 @contextmanager
 def _locked(path: Path, action: str) -> Iterator[None]:
     """Keep other saves and loads out, and clear up after one that was stopped."""
+    import fcntl  # Only POSIX has it, and the package has to import elsewhere too.
+
     try:
         if action == "write":
             path.mkdir(0o700, exist_ok=True)

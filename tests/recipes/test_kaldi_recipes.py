@@ -84,7 +84,7 @@ def test_sre16(run_section, lay_out, librispeech_run, shared, tmp_path, monkeypa
     assert np.median(scores) < 0  # most trials are non-targets
     log = (tmp_path / "exp/mplda/log/adapt.log").read_text()
     n_vectors = 3 * len(librispeech_run.rows(tmp_path / "data/sre16_major/wav.scp"))
-    assert f"speakers among {n_vectors} vectors" in log and "Moved the centre" in log
+    assert f"speakers among {n_vectors} vectors" in log and "Adapted the model" in log
     measured = librispeech_run.rows(tmp_path / "data/sre_combined/utt2snr")
     assert measured == librispeech_run.rows("data/pooled/protocols/read/train/utt2snr")
 
