@@ -105,11 +105,13 @@ def _people(backend: MixtureBackend, utterances: Utterances) -> Corpus:
     people = Corpus(utterances, pseudo_labels.voices(backend, utterances))
     if not _is_dominated(people):
         people = again(people, 1 - 1 / _head_count(people))
+    if not _is_too_few(people):
+        return people
     # A crowd that is far away still looks like one voice. Unlike one person, it spreads as widely
     # as the training data, and most of its recordings have others like them.
     spread = backend.preprocessing.whiten(utterances.vectors).var(axis=0).sum()
     usual = backend.ranges[1].prod()  # This is 0 if an imported model does not know it.
-    if _is_too_few(people) and 0 < _CROWD_SPREAD * usual < spread:
+    if 0 < _CROWD_SPREAD * usual < spread:
         crowd = again(again(people, 1), 1)
         if _typical_size(crowd) >= _CROWD_RECORDINGS:
             return crowd
@@ -127,7 +129,7 @@ def _limit_voices(backend: MixtureBackend, voices: Corpus) -> Floats:
     own = voices.take(np.flatnonzero(largest))
     centred = _recentred(backend, own, 1)
     parts = Corpus(own.utterances, pseudo_labels.voices(centred, own.utterances))
-    others = _typical_size(voices.take(np.flatnonzero(~largest))) if not largest.all() else 0
+    others = _typical_other_size(voices)
     is_crowd = _typical_size(parts) > max(others / 2, _CROWD_RECORDINGS)
     return np.minimum((_typical_size(voices) if is_crowd or not others else others) / sizes, 1)
 
@@ -137,14 +139,19 @@ def _typical_size(people: Corpus) -> float:
     return float(np.median(people.recording_counts[people.speakers]))
 
 
+def _typical_other_size(people: Corpus) -> float:
+    """`_typical_size` without the largest voice, or 0 if there is no other."""
+    counts = people.recording_counts
+    others = counts[people.speakers[people.speakers != counts.argmax()]]
+    return float(np.median(others)) if len(others) else 0
+
+
 def _head_count(people: Corpus) -> float:
     """The number of equal voices whose mean would be as certain.
 
     The largest voice counts as a typical other one, and a few odd recordings add almost nothing.
     """
-    counts = people.recording_counts
-    others = counts[people.speakers[people.speakers != counts.argmax()]]
-    sizes = np.minimum(counts, np.median(others) if len(others) else 1)
+    sizes = np.minimum(people.recording_counts, _typical_other_size(people) or 1)
     return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
